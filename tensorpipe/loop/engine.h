@@ -1,0 +1,177 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <typeindex>
+#include <vector>
+
+#include <tensorpipe/common/error.h>
+#include <tensorpipe/loop/idle_policy.h>
+#include <tensorpipe/loop/poller.h>
+#include <tensorpipe/loop/task.h>
+#include <tensorpipe/os/fd.h>
+
+struct uv_loop_s;
+
+namespace tensorpipe::loop {
+
+// Runs everything of one context. All state belongs to whichever thread holds the engine:
+//  - the background thread;
+//  - the leader, a caller inside a blocking call, which runs the engine in its place;
+//  - a visitor, a caller that found the engine free, starts its operation and leaves.
+// The first two are drivers: only they poll, and only they run deferred tasks and so callbacks. A
+// driver lets go of the engine while it sleeps.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  Engine();
+  ~Engine();
+
+  // Any thread.
+
+  // Makes the libuv loop and the background thread, the first time. If that fails, and after
+  // stop(), visitors run what they defer, so that callbacks still fire.
+  Error start();
+
+  // Runs `task` on the engine, after those handed in before: now if possible. Never waits.
+  void submit(Task& task);
+  void submit(std::function<void()> function) { submit(Task::once(std::move(function))); }
+
+  // The same, but never on the calling thread. For the library's other threads.
+  void post(std::function<void()> function) { post(Task::once(std::move(function))); }
+
+  // Submits `first`, if any, and runs the engine until `met` or the deadline. Returns `met`.
+  // Whoever makes `met` true calls noteCompletion(). Not for a thread that holds the engine.
+  bool wait(Task* first, Condition met, Deadline deadline);
+
+  // Runs `function` on the engine and waits for it.
+  void call(const std::function<void()>& function);
+
+  // Waits for the background thread to end after stop(). On the engine it returns at once.
+  void join();
+
+  bool heldByThisThread() const { return holder_.load(std::memory_order_relaxed) == pthread_self(); }
+
+  // True in a forked child, where the engine must not be used.
+  bool inherited() const { return generation_ != os::forkGeneration(); }
+
+  // The holder only.
+
+  // Runs `task` after what is running now has returned, in order.
+  void defer(Task& task) { deferred_.push(task); }
+  void defer(std::function<void()> function) { defer(Task::once(std::move(function))); }
+
+  void noteCompletion() { completed_ = true; }
+
+  // Counts pending operations. While there are any, a leader that leaves hands the engine on at
+  // once.
+  void countOperations(int change) { operations_ += change; }
+
+  // The engine's one T, made on first use from the engine and destroyed when it stops.
+  template <class T>
+  T& service() {
+    for (auto& [type, object] : services_) {
+      if (type == typeid(T)) return *static_cast<T*>(object.get());
+    }
+    auto object = std::make_shared<T>(*this);
+    services_.emplace_back(typeid(T), object);
+    return *object;
+  }
+
+  // Ends the background thread. Every poller, watcher and timer outside services must be gone.
+  void stop() { stopping_ = true; }
+
+  // For Watcher and Timer, which change what the loop waits for.
+  uv_loop_s* changeLoop();
+
+ private:
+  friend class Poller;
+  struct Follower;
+
+  enum State : unsigned {
+    kHeld = 1,
+    // The inbox has tasks.
+    kPosted = 2,
+    // There is a leader.
+    kLed = 4,
+    kLeaderAsleep = 8,
+    // Other blocking callers wait for their result, or to lead.
+    kFollowed = 16,
+    // The background thread sleeps on the loop's descriptors.
+    kWatching = 32,
+    // The background thread sleeps until the leader leaves.
+    kDormant = 64,
+  };
+
+  // Sharing the engine between threads: engine.cc.
+  bool tryHold(unsigned unless, unsigned also = 0);
+  bool holdAsLeader(Deadline deadline);
+  void letGo(unsigned also = 0);
+  void post(Task& task);
+  void wakeDriver();
+  void ring(const os::Fd& bell);
+  void runWithoutDriver();
+  bool lead(Task* first, Condition met, Deadline deadline);
+  void follow(Condition met, Deadline deadline);
+  void wakeFollowers();
+  Error open();
+  void runBackground();
+  bool takeOverInBackground(bool urgent);
+  void shutDown();
+
+  // What a driver does: driver.cc.
+  bool drive(Condition met, Deadline deadline);
+  bool turn();
+  bool runInbox();
+  bool runDeferred();
+  bool pollAll();
+  void flushAll();
+  void runEvents(Clock::time_point now);
+  void cool();
+  bool prepareToSleep(Deadline& wakeAt);
+  bool sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt);
+
+  std::atomic<unsigned> state_{0};
+  std::atomic<pthread_t> holder_{0};
+  // Grows with each blocking call, which tells the background thread to keep out of the way.
+  std::atomic<unsigned> leaderships_{0};
+  std::atomic<bool> running_{false};
+  const unsigned generation_;
+
+  // The holder's.
+  TaskQueue taken_;
+  TaskQueue deferred_;
+  std::vector<Poller*> active_;
+  std::vector<Poller*> flushing_;
+  IdlePolicy idle_;
+  Clock::time_point eventsRunAt_;
+  Clock::time_point cooledAt_;
+  Clock::time_point progressAt_;
+  unsigned turns_ = 0;
+  int operations_ = 0;
+  bool driving_ = false;
+  bool completed_ = false;
+  bool loopChanged_ = false;
+  bool stopping_ = false;
+  const Condition* leaderAwaits_ = nullptr;
+  std::vector<std::pair<std::type_index, std::shared_ptr<void>>> services_;
+  std::unique_ptr<uv_loop_s> loop_;
+
+  // Guards the inbox, the followers and the bells' lifetime.
+  std::mutex mutex_;
+  TaskQueue inbox_;
+  std::vector<Follower*> followers_;
+  os::Fd backgroundBell_;
+  os::Fd leaderBell_;
+
+  std::once_flag started_;
+  Error startError_;
+  std::mutex joinMutex_;
+  std::thread thread_;
+};
+
+}  // namespace tensorpipe::loop

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <utility>
+
+namespace tensorpipe::loop {
+
+using Clock = std::chrono::steady_clock;
+using Deadline = Clock::time_point;
+constexpr Deadline kNever = Deadline::max();
+
+// Work for the engine. It is in at most one queue, and sees to its own lifetime.
+class Task {
+ public:
+  virtual void run() noexcept = 0;
+
+  // A task that deletes itself when it has run.
+  static Task& once(std::function<void()> function) {
+    struct Once final : Task {
+      std::function<void()> function;
+      void run() noexcept override {
+        function();
+        delete this;
+      }
+    };
+    auto* task = new Once;
+    task->function = std::move(function);
+    return *task;
+  }
+
+ protected:
+  ~Task() = default;
+
+ private:
+  friend class TaskQueue;
+  Task* next_ = nullptr;
+};
+
+class TaskQueue {
+ public:
+  bool empty() const { return first_ == nullptr; }
+
+  void push(Task& task) {
+    task.next_ = nullptr;
+    (first_ ? last_->next_ : first_) = &task;
+    last_ = &task;
+  }
+
+  Task& pop() { return *std::exchange(first_, first_->next_); }
+
+  void takeAllOf(TaskQueue& other) {
+    if (other.empty()) return;
+    (first_ ? last_->next_ : first_) = std::exchange(other.first_, nullptr);
+    last_ = other.last_;
+  }
+
+ private:
+  Task* first_ = nullptr;
+  Task* last_ = nullptr;
+};
+
+// Refers to a predicate that any thread may evaluate. It never allocates.
+class Condition {
+ public:
+  template <class Predicate>
+  explicit Condition(const Predicate* predicate)
+      : predicate_(predicate),
+        test_([](const void* erased) -> bool { return (*static_cast<const Predicate*>(erased))(); }) {
+  }
+
+  bool operator()() const { return test_(predicate_); }
+
+ private:
+  const void* predicate_;
+  bool (*test_)(const void*);
+};
+
+}  // namespace tensorpipe::loop

@@ -1,0 +1,21 @@
+// Small facts and services of the process and the machine.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <thread>
+
+#include <tensorpipe/common/error.h>
+
+namespace tensorpipe::os {
+
+// The cores that this process may really use, by its affinity mask and its control group's quota.
+unsigned usableCores();
+
+// Starts a named thread with every signal blocked, so that the application's threads get them.
+Error startThread(const char* name, std::function<void()> body, std::thread& thread);
+
+// Fills `bytes` with `count` bytes that nobody can guess.
+Error randomBytes(size_t count, std::string& bytes);
+
+}  // namespace tensorpipe::os

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+
+#include <tensorpipe/common/error.h>
+#include <tensorpipe/common/pieces.h>
+
+namespace tensorpipe::wire {
+
+// Ordered bytes in both directions. No call blocks, and none keeps the pieces that it is given.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Each returns the bytes moved. Zero means "not now", or the end if the matching error is set.
+  // `bulk` says that the target is too large to stay in the cache.
+  virtual size_t write(Pieces pieces) = 0;
+  virtual size_t read(Pieces pieces, bool bulk) = 0;
+
+  // How many of the written bytes would be lost if this process exited now.
+  virtual size_t undelivered() { return 0; }
+
+  // How many bytes are worth reading before it is known where they belong.
+  virtual size_t readAhead() const { return 4096; }
+
+  // Set only once everything that arrived has been read. EOFError if the other end went away.
+  const Error& readError() const { return readError_; }
+  const Error& writeError() const { return writeError_; }
+
+ protected:
+  Error readError_;
+  Error writeError_;
+};
+
+}  // namespace tensorpipe::wire
