@@ -1,4 +1,7 @@
-# The build's options, under upstream's names, and the settings that every target shares.
+# The build's options, under upstream's names where it has them. docs/install.md lists them.
+
+include(CMakeDependentOption)
+include(GNUInstallDirs)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" TP_IS_TOP_LEVEL)
 
@@ -6,22 +9,57 @@ if(TP_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build" FORCE)
 endif()
 
-option(TP_ENABLE_SHM "Build the shm transport" ON)
-option(TP_ENABLE_CMA "Build the cma channel" ON)
-
-if(NOT TP_STATIC_OR_SHARED)
-  if(BUILD_SHARED_LIBS)
-    set(TP_STATIC_OR_SHARED SHARED)
-  else()
-    set(TP_STATIC_OR_SHARED STATIC)
+# A project that embeds this one asks for what it wants. On its own, it builds what the machine can.
+set(has_cuda OFF)
+set(has_rocm OFF)
+if(TP_IS_TOP_LEVEL AND NOT DEFINED TP_USE_CUDA)
+  find_package(CUDAToolkit QUIET)
+  set(has_cuda ${CUDAToolkit_FOUND})
+endif()
+if(TP_IS_TOP_LEVEL AND NOT DEFINED TP_USE_ROCM)
+  find_library(TP_HIP_LIBRARY amdhip64 HINTS ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES lib)
+  if(TP_HIP_LIBRARY)
+    set(has_rocm ON)
   endif()
 endif()
+option(TP_USE_CUDA "Build tensorpipe_cuda" ${has_cuda})
+option(TP_USE_ROCM "Build tensorpipe_hip" ${has_rocm})
 
-# Gives one of the project's own targets its language level, visibility and warnings.
-function(tp_configure_target target)
-  set_target_properties(${target} PROPERTIES
-    CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF
-    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-  target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
-endfunction()
+option(TP_ENABLE_SHM "Build the shm transport" ON)
+find_path(TP_VERBS_INCLUDE_DIR infiniband/verbs.h)
+if(TP_VERBS_INCLUDE_DIR)
+  set(has_verbs ON)
+elseif(NOT DEFINED TP_ENABLE_IBV)
+  message(STATUS "Leaving RDMA out, as infiniband/verbs.h (libibverbs-dev) is missing")
+endif()
+option(TP_ENABLE_IBV "Build the ibv transport and the rdma channel" ${has_verbs})
+option(TP_ENABLE_CMA "Build the cma channel" ON)
+cmake_dependent_option(TP_ENABLE_CUDA_IPC "Build the cuda_ipc channel" ON "TP_USE_CUDA" OFF)
+cmake_dependent_option(TP_ENABLE_HIP_IPC "Build the hip_ipc channel" ON "TP_USE_ROCM" OFF)
+cmake_dependent_option(TP_ENABLE_CUDA_GDR "Build the cuda_gdr channel" ON
+  "TP_USE_CUDA;TP_ENABLE_IBV" OFF)
+cmake_dependent_option(TP_ENABLE_HIP_GDR "Build the hip_gdr channel" ON
+  "TP_USE_ROCM;TP_ENABLE_IBV" OFF)
+
+option(TP_BUILD_LIBUV "Download and build libuv if the system has none" ON)
+option(TP_BUILD_BENCHMARK "Build sendrecv_perf" ${TP_IS_TOP_LEVEL})
+option(TP_BUILD_MISC "Build tensorpipe-info and the examples" ${TP_IS_TOP_LEVEL})
+option(TP_BUILD_PYTHON "Build the Python module" OFF)
+option(TP_INSTALL "Add the rules that install the libraries, headers and programs" ON)
+option(TP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(TP_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined or thread")
+
+set(TP_STATIC_OR_SHARED "" CACHE STRING "STATIC or SHARED; if empty, BUILD_SHARED_LIBS decides")
+string(TOUPPER "${TP_STATIC_OR_SHARED}" TP_STATIC_OR_SHARED)
+if(NOT TP_STATIC_OR_SHARED AND BUILD_SHARED_LIBS)
+  set(TP_STATIC_OR_SHARED SHARED)
+elseif(NOT TP_STATIC_OR_SHARED)
+  set(TP_STATIC_OR_SHARED STATIC)
+elseif(NOT TP_STATIC_OR_SHARED MATCHES "^(STATIC|SHARED)$")
+  message(FATAL_ERROR "TP_STATIC_OR_SHARED is ${TP_STATIC_OR_SHARED}, not STATIC or SHARED")
+endif()
+
+option(TP_BUILD_TESTING "Build the tests" OFF)
+if(TP_BUILD_TESTING AND TP_STATIC_OR_SHARED STREQUAL SHARED)
+  message(FATAL_ERROR "The tests reach internals, so TP_BUILD_TESTING needs a static library")
+endif()

@@ -1,25 +1,41 @@
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-set(TENSORPIPE_HAS_SHM_TRANSPORT ${TP_ENABLE_SHM})
-set(TENSORPIPE_HAS_CMA_CHANNEL ${TP_ENABLE_CMA})
-configure_file(config.h.in config.h)
-
-set(folders common os loop wire transport/uv channel/basic channel/mpt channel/xth core)
+set(folders common os loop wire trace share core
+  transport transport/uv channel channel/basic channel/mpt channel/shared channel/xth)
 if(TP_ENABLE_SHM)
   list(APPEND folders transport/shm)
+endif()
+if(TP_ENABLE_IBV AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/transport/ibv/factory.cc)
+  list(APPEND folders transport/ibv channel/rdma)
+  set(TENSORPIPE_HAS_IBV_TRANSPORT ON)
 endif()
 if(TP_ENABLE_CMA)
   list(APPEND folders channel/cma)
 endif()
-list(TRANSFORM folders APPEND /*.cc)
-file(GLOB sources CONFIGURE_DEPENDS ${folders})
 
-add_library(tensorpipe ${TP_STATIC_OR_SHARED} ${sources})
-tp_configure_target(tensorpipe)
+set(TENSORPIPE_HAS_SHM_TRANSPORT ${TP_ENABLE_SHM})
+set(TENSORPIPE_HAS_CMA_CHANNEL ${TP_ENABLE_CMA})
+configure_file(config.h.in config.h)
+
+tp_add_library(tensorpipe tensorpipe)
+tp_add_folders(tensorpipe ${folders})
 target_compile_features(tensorpipe PUBLIC cxx_std_17)
-target_include_directories(tensorpipe PUBLIC
+# BEFORE, because stock libtorch ships upstream's headers under the same names.
+target_include_directories(tensorpipe BEFORE PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
 target_link_libraries(tensorpipe
   PUBLIC Threads::Threads
-  PRIVATE tensorpipe_uv tensorpipe_nop OpenSSL::Crypto)
+  PRIVATE tensorpipe_uv $<BUILD_INTERFACE:tensorpipe_nop> OpenSSL::Crypto ${CMAKE_DL_LIBS})
+if(TP_ENABLE_IBV)
+  target_link_libraries(tensorpipe PRIVATE $<BUILD_INTERFACE:tensorpipe_verbs>)
+endif()
+
+# For code in this tree that includes more than the public headers.
+add_library(tensorpipe_internal INTERFACE)
+target_link_libraries(tensorpipe_internal INTERFACE
+  tensorpipe tensorpipe_uv tensorpipe_nop OpenSSL::Crypto)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
+  add_subdirectory(gpu)
+endif()

@@ -1,0 +1,42 @@
+# What the project's own targets share.
+
+if(TP_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${TP_SANITIZE};-fno-sanitize-recover=all>"
+    $<$<COMPILE_LANGUAGE:C,CXX>:-fno-omit-frame-pointer>)
+  add_link_options(-fsanitize=${TP_SANITIZE})
+endif()
+
+if(TP_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+# Gives a target the project's language level, visibility and warnings.
+function(tp_configure_target target)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  set(warnings -Wall -Wextra -Wno-missing-field-initializers)
+  if(TP_WARNINGS_AS_ERRORS)
+    list(APPEND warnings -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+endfunction()
+
+# Compiles every .cc file of the given folders, which are relative to the caller's, into a target.
+function(tp_add_folders target)
+  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(${target} PRIVATE ${sources})
+endfunction()
+
+# Adds one of the libraries that users link, also as Tensorpipe::<short_name>.
+function(tp_add_library target short_name)
+  add_library(${target} ${TP_STATIC_OR_SHARED} ${ARGN})
+  add_library(Tensorpipe::${short_name} ALIAS ${target})
+  tp_configure_target(${target})
+  # Before 1.0, a minor version may change the binary interface.
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${short_name}
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endfunction()
