@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include <tensorpipe/channel/context.h>
+
+namespace tensorpipe::channel::cuda_basic {
+
+// Moves CUDA tensors between any two places through pinned host memory: shared memory on one host,
+// else `cpuContext`, a CPU channel that is not registered elsewhere.
+TP_API std::shared_ptr<Context> create(std::shared_ptr<Context> cpuContext);
+
+}  // namespace tensorpipe::channel::cuda_basic
