@@ -39,4 +39,9 @@ function(tp_add_library target short_name)
   # Before 1.0, a minor version may change the binary interface.
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${short_name}
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(TP_STATIC_OR_SHARED STREQUAL SHARED)
+    set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    target_link_options(${target} PRIVATE $<HOST_LINK:LINKER:--version-script=${exports}>)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  endif()
 endfunction()

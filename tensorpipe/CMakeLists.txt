@@ -1,13 +1,13 @@
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-set(folders common os loop wire trace share core
-  transport transport/uv channel channel/basic channel/mpt channel/shared channel/xth)
+set(folders common os loop wire trace share gpu core
+  transport transport/uv channel channel/basic channel/gpu channel/mpt channel/shared channel/xth)
 if(TP_ENABLE_SHM)
   list(APPEND folders transport/shm)
 endif()
 if(TP_ENABLE_IBV AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/transport/ibv/factory.cc)
-  list(APPEND folders transport/ibv channel/rdma)
+  list(APPEND folders transport/ibv channel/rdma channel/gdr)
   set(TENSORPIPE_HAS_IBV_TRANSPORT ON)
 endif()
 if(TP_ENABLE_CMA)
@@ -26,7 +26,11 @@ target_include_directories(tensorpipe BEFORE PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
 target_link_libraries(tensorpipe
   PUBLIC Threads::Threads
-  PRIVATE tensorpipe_uv $<BUILD_INTERFACE:tensorpipe_nop> OpenSSL::Crypto ${CMAKE_DL_LIBS})
+  PRIVATE tensorpipe_uv OpenSSL::Crypto ${CMAKE_DL_LIBS}
+    $<BUILD_INTERFACE:tensorpipe_nop> $<BUILD_INTERFACE:tensorpipe_json>)
+if(TARGET tensorpipe_nvtx)
+  target_link_libraries(tensorpipe PRIVATE $<BUILD_INTERFACE:tensorpipe_nvtx>)
+endif()
 if(TP_ENABLE_IBV)
   target_link_libraries(tensorpipe PRIVATE $<BUILD_INTERFACE:tensorpipe_verbs>)
 endif()
@@ -36,6 +40,9 @@ add_library(tensorpipe_internal INTERFACE)
 target_link_libraries(tensorpipe_internal INTERFACE
   tensorpipe tensorpipe_uv tensorpipe_nop OpenSSL::Crypto)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
-  add_subdirectory(gpu)
+if(TP_USE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/cuda/CMakeLists.txt)
+  add_subdirectory(gpu/cuda)
+endif()
+if(TP_USE_ROCM AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/hip/CMakeLists.txt)
+  add_subdirectory(gpu/hip)
 endif()

@@ -12,9 +12,15 @@
 #include <tensorpipe/common/cpu_buffer.h>
 #include <tensorpipe/core/context.h>
 #include <tensorpipe/core/error.h>
+#include <tensorpipe/core/lending.h>
 #include <tensorpipe/core/listener.h>
 #include <tensorpipe/core/message.h>
 #include <tensorpipe/core/pipe.h>
+#include <tensorpipe/share/lease.h>
+#include <tensorpipe/share/memory.h>
+#include <tensorpipe/share/view.h>
+#include <tensorpipe/trace/activity.h>
+#include <tensorpipe/trace/recording.h>
 #include <tensorpipe/transport/context.h>
 #include <tensorpipe/transport/error.h>
 #include <tensorpipe/transport/uv/error.h>
@@ -26,6 +32,7 @@
 #endif
 
 #if TENSORPIPE_HAS_IBV_TRANSPORT
+#include <tensorpipe/channel/rdma/factory.h>
 #include <tensorpipe/transport/ibv/error.h>
 #include <tensorpipe/transport/ibv/factory.h>
 #include <tensorpipe/transport/ibv/utility.h>

@@ -1,0 +1,148 @@
+#include <tools/support/two_sides.h>
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+#include <tools/support/backends.h>
+#include <tools/support/program.h>
+
+namespace tensorpipe::tools {
+namespace {
+
+using Side = std::function<void(Pipe&)>;
+
+// A note that starts with it tells why its sender gives up.
+constexpr char kFailureMark = '!';
+constexpr auto kFarewellTime = std::chrono::seconds(1);
+
+void runSide(const Side& side, Pipe& pipe) {
+  try {
+    side(pipe);
+  } catch (const std::exception& error) {
+    static_cast<void>(pipe.send(Message{kFailureMark + std::string(error.what())}, kFarewellTime));
+    throw;
+  }
+}
+
+void serveOne(Listener& listener, const Side& serve) {
+  std::shared_ptr<Pipe> pipe;
+  listener.accept(pipe).check();
+  listener.close();
+  sendNote(*pipe, program_invocation_short_name);
+  runSide(serve, *pipe);
+}
+
+void runClient(const Meeting& meeting, const std::string& url, const Side& client) {
+  const auto context = makeContextWith(meeting.transport, meeting.channels);
+  const auto pipe = context->connect(url);
+  receiveNote(*pipe);
+  runSide(
+      [&](Pipe& established) {
+        requireTransport(established.info(), meeting.transport);
+        client(established);
+      },
+      *pipe);
+}
+
+std::string ownServerUrl(const Meeting& meeting) {
+  return "uv://" + meeting.host;
+}
+
+// The client reports for both, as it hears of the server's failure.
+void serveQuietly(Listener& listener, const Side& serve) {
+  try {
+    serveOne(listener, serve);
+  } catch (const std::exception&) {
+    listener.close();
+  }
+}
+
+void runWithServerThread(const Meeting& meeting, const Side& serve, const Side& client) {
+  const auto context = makeContext();
+  const auto listener = context->listen({ownServerUrl(meeting)});
+  const std::jthread server([&](const std::stop_token& stop) {
+    const std::stop_callback stopWaiting(stop, [&] { listener->close(); });
+    serveQuietly(*listener, serve);
+  });
+  runClient(meeting, listener->url(), client);
+}
+
+void runWithServerProcess(const Meeting& meeting, const Side& serve, const Side& client) {
+  std::array<int, 2> ends{};
+  std::fflush(nullptr);
+  const pid_t server = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (server < 0) fail("cannot start a second process: ", std::strerror(errno));
+  if (server == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::exit(reportingErrors([&] {
+      const auto context = makeContext();
+      const auto listener = context->listen({ownServerUrl(meeting)});
+      dprintf(ends[1], "%s", listener->url().c_str());
+      serveQuietly(*listener, serve);
+      return 0;
+    }));
+  }
+
+  close(ends[1]);
+  std::array<char, PIPE_BUF> url{};
+  const ssize_t length = read(ends[0], url.data(), url.size() - 1);
+  close(ends[0]);
+  try {
+    if (length <= 0) fail("the second process did not start");
+    runClient(meeting, url.data(), client);
+  } catch (...) {
+    if (length > 0) kill(server, SIGKILL);
+    waitpid(server, nullptr, 0);
+    throw;
+  }
+  int status = 0;
+  if (waitpid(server, &status, 0) == server && status != 0) fail("the second process failed");
+}
+
+// People leave the scheme out.
+std::string asUrl(const std::string& text) {
+  return text.find("://") == text.npos ? "uv://" + text : text;
+}
+
+}  // namespace
+
+void runTwoSides(const Meeting& meeting, const Side& serve, const Side& client) {
+  if (!meeting.listen.empty()) {
+    const auto context = makeContext();
+    const auto listener = context->listen({asUrl(meeting.listen)});
+    std::printf("Waiting for: %s --connect '%s'\n", program_invocation_short_name,
+                listener->url().c_str());
+    std::fflush(stdout);
+    serveOne(*listener, serve);
+  } else if (!meeting.connect.empty()) {
+    runClient(meeting, asUrl(meeting.connect), client);
+  } else if (meeting.oneProcess) {
+    runWithServerThread(meeting, serve, client);
+  } else {
+    runWithServerProcess(meeting, serve, client);
+  }
+}
+
+void sendNote(Pipe& pipe, const std::string& text) {
+  pipe.send(Message{text}).check();
+}
+
+std::string receiveNote(Pipe& pipe) {
+  Message note;
+  pipe.recvInto(note).check();
+  if (note.metadata.starts_with(kFailureMark)) {
+    fail("the other side failed: ", inQuotes(note.metadata.substr(1)));
+  }
+  return note.metadata;
+}
+
+}  // namespace tensorpipe::tools
