@@ -13,7 +13,8 @@ namespace tensorpipe::transport::uv {
 
 TP_API std::tuple<Error, std::string> lookupAddrForIface(std::string iface);
 
-// If the host name gives only loopback or link-local addresses, an interface's address is preferred.
+// If the host name gives only loopback or link-local addresses, an interface's address is
+// preferred.
 TP_API std::tuple<Error, std::string> lookupAddrForHostname();
 
 // Interfaces named ib* come first, docker* and lo last.
