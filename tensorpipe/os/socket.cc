@@ -59,9 +59,7 @@ Error listenOn(const SocketAddress& address, Fd& socket) {
 }
 
 Error verifyTcpPeer(int socket, pid_t claimedPid, int claimedFd) {
-  const SocketAddress local = SocketAddress::localOf(socket);
-  const SocketAddress remote = SocketAddress::remoteOf(socket);
-  if (!remote.isLoopback() && local.host() != remote.host()) {
+  if (!isWithinHost(socket)) {
     return describe<RouteError>("the peer is on another host or in another network namespace");
   }
   const Fd process =
@@ -71,8 +69,8 @@ Error verifyTcpPeer(int socket, pid_t claimedPid, int claimedFd) {
       [&] { return static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), claimedFd, 0)); });
   if (!end) return systemError("examining the peer's process (pidfd_getfd)");
   if (optionOf(end.get(), SO_PROTOCOL) != IPPROTO_TCP ||
-      SocketAddress::localOf(end.get()).toString() != remote.toString() ||
-      SocketAddress::remoteOf(end.get()).toString() != local.toString()) {
+      SocketAddress::localOf(end.get()).toString() != SocketAddress::remoteOf(socket).toString() ||
+      SocketAddress::remoteOf(end.get()).toString() != SocketAddress::localOf(socket).toString()) {
     return describe<RouteError>("process ", claimedPid, " here is not the peer");
   }
   return {};
@@ -225,6 +223,12 @@ Error tuneTcp(int socket, std::chrono::milliseconds unreachableTime) {
                      setOption(socket, IPPROTO_TCP, TCP_KEEPCNT, probes) &&
                      setOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   return tuned ? Error() : systemError("setting TCP options");
+}
+
+bool isWithinHost(int socket) {
+  const SocketAddress remote = SocketAddress::remoteOf(socket);
+  const std::string host = remote.host();
+  return remote.isLoopback() || (!host.empty() && host == SocketAddress::localOf(socket).host());
 }
 
 Error peerProcess(int socket, pid_t claimedPid, int claimedFd, pid_t& pid) {

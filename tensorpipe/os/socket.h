@@ -57,6 +57,9 @@ Error listenOnTcp(std::string_view address, Fd& socket);
 // Turns off Nagle's delay, and has the kernel probe a silent peer.
 Error tuneTcp(int socket, std::chrono::milliseconds unreachableTime);
 
+// Whether both ends of a connected TCP socket are in this network namespace.
+bool isWithinHost(int socket);
+
 // The process at the other end of `socket`, as the kernel vouches for it. Over TCP the peer must
 // say which process it is, and which descriptor its end has there.
 Error peerProcess(int socket, pid_t claimedPid, int claimedFd, pid_t& pid);
