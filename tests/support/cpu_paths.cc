@@ -1,6 +1,7 @@
 #include <tests/support/path.h>
 
 #include <tests/support/process.h>
+#include <tests/support/usage.h>
 
 namespace tensorpipe::test {
 namespace {
@@ -9,14 +10,8 @@ constexpr const char* kTcpUrl = "uv://127.0.0.1";
 
 using MakeChannel = std::shared_ptr<channel::Context> (*)();
 
-std::shared_ptr<channel::Context> makeMpt() {
-  std::vector<std::shared_ptr<transport::Context>> contexts;
-  std::vector<std::shared_ptr<transport::Listener>> listeners;
-  for (int lane = 0; lane < 3; lane++) {
-    contexts.push_back(transport::uv::create());
-    listeners.push_back(contexts.back()->listen("127.0.0.1"));
-  }
-  return channel::mpt::create(contexts, listeners);
+std::shared_ptr<channel::Context> makeThreeLanes() {
+  return makeMpt(3);
 }
 
 Path tcpPath(const std::string& route, MakeChannel makeChannel) {
@@ -48,8 +43,18 @@ Path shmPath(const std::string& route, MakeChannel makeChannel) {
 
 }  // namespace
 
+std::shared_ptr<channel::Context> makeMpt(int lanes) {
+  std::vector<std::shared_ptr<transport::Context>> contexts;
+  std::vector<std::shared_ptr<transport::Listener>> listeners;
+  for (int lane = 0; lane < lanes; lane++) {
+    contexts.push_back(transport::uv::create());
+    listeners.push_back(contexts.back()->listen("127.0.0.1"));
+  }
+  return channel::mpt::create(contexts, listeners);
+}
+
 std::vector<Path> cpuPaths() {
-  std::vector<Path> paths{tcpPath("basic", channel::basic::create), tcpPath("mpt", makeMpt),
+  std::vector<Path> paths{tcpPath("basic", channel::basic::create), tcpPath("mpt", makeThreeLanes),
                           tcpPath("xth", channel::xth::create)};
 #if TENSORPIPE_HAS_CMA_CHANNEL
   paths.push_back(tcpPath("cma", channel::cma::create));
@@ -57,7 +62,7 @@ std::vector<Path> cpuPaths() {
 #if TENSORPIPE_HAS_SHM_TRANSPORT
   paths.push_back(shmPath("basic", channel::basic::create));
   paths.push_back(shmPath("xth", channel::xth::create));
-  paths.push_back(shmPath("mpt", makeMpt));
+  paths.push_back(shmPath("mpt", makeThreeLanes));
   // This one is dialled over TCP, and has to move.
   paths.back().url = kTcpUrl;
 #if TENSORPIPE_HAS_CMA_CHANNEL
@@ -65,6 +70,7 @@ std::vector<Path> cpuPaths() {
 #endif
 #endif
   for (Path& path : paths) {
+    if (kSanitized) path.effort = 0.3;
     path.oneProcess = path.route == "xth";
     // Each transport and each channel is written to from both of its ends.
     path.firstListens = (path.transport == "uv") == (path.route == "mpt" || path.route == "cma");

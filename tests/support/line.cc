@@ -51,6 +51,10 @@ void Line::await(const std::string& words) const {
   if (heard != words) giveUp("the other process said '" + heard + "', not '" + words + "'");
 }
 
+void Line::fallSilent() const {
+  shutdown(socket_, SHUT_WR);
+}
+
 void Line::close() {
   if (socket_ >= 0) ::close(std::exchange(socket_, -1));
 }

@@ -27,6 +27,13 @@ class Line {
     await("here");
   }
 
+  // Says nothing more, and can still hear.
+  void fallSilent() const;
+  // Returns once the other end has fallen silent or is gone.
+  void awaitSilence() const {
+    while (tryHear()) continue;
+  }
+
   void close();
 
  private:

@@ -52,6 +52,9 @@ inline std::string pathName(const testing::TestParamInfo<Path>& info) {
   return info.param.name;
 }
 
+// With its own listener on loopback for each lane.
+std::shared_ptr<channel::Context> makeMpt(int lanes);
+
 // Every CPU transport with every CPU channel that applies to it.
 std::vector<Path> cpuPaths();
 // One of them, such as "shm_cma".

@@ -1,6 +1,5 @@
 #include <tests/support/process.h>
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,11 +8,14 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include <gtest/gtest.h>
+
+#include <tests/support/shared.h>
 
 namespace tensorpipe::test {
 namespace {
@@ -26,9 +28,8 @@ struct Verdict {
 };
 
 Verdict& verdict() {
-  static auto* const shared = static_cast<Verdict*>(
-      mmap(nullptr, sizeof(Verdict), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-  return *shared;
+  static const Shared<Verdict> kShared;
+  return *kShared;
 }
 
 class FailureCounter final : public testing::EmptyTestEventListener {
@@ -99,6 +100,15 @@ void waitUntil(const std::string& what, const std::function<bool()>& condition) 
   }
 }
 
+void stopProcess(pid_t pid) {
+  kill(pid, SIGSTOP);
+  waitUntil("the process has stopped", [&] {
+    std::string status;
+    std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
+    return status.find(") T ") != std::string::npos;
+  });
+}
+
 Process::Process(const std::function<void()>& body) {
   Verdict& shared = verdict();
   if (!isChild && !testing::Test::IsSkipped()) {
@@ -113,6 +123,11 @@ Process::Process(const std::function<void()>& body) {
   if (pid_ == 0) runChild(body);
 }
 
+bool Process::hasEnded() const {
+  siginfo_t info{};
+  return pid_ < 0 || (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid);
+}
+
 void Process::kill() {
   allowKill();
   if (pid_ > 0) ::kill(pid_, SIGKILL);
@@ -121,18 +136,15 @@ void Process::kill() {
 
 void Process::finish(std::chrono::seconds limit) {
   if (pid_ < 0) return;
-  const pid_t pid = std::exchange(pid_, -1);
   const auto deadline = Clock::now() + limit;
-  int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
-    if (Clock::now() > deadline) {
-      ADD_FAILURE() << "process " << pid << " hung";
-      ::kill(pid, SIGKILL);
-      waitpid(pid, &status, 0);
-      break;
-    }
-    std::this_thread::sleep_for(1ms);
+  while (!hasEnded() && Clock::now() < deadline) std::this_thread::sleep_for(1ms);
+  if (!hasEnded()) {
+    ADD_FAILURE() << "process " << pid_ << " hung";
+    ::kill(pid_, SIGKILL);
   }
+  const pid_t pid = std::exchange(pid_, -1);
+  int status = 0;
+  waitpid(pid, &status, 0);
   if (WIFSIGNALED(status)) {
     EXPECT_TRUE(mayBeKilled_ && WTERMSIG(status) == SIGKILL)
         << "process " << pid << " died of " << strsignal(WTERMSIG(status));

@@ -27,6 +27,9 @@ void setDiagnosis(std::function<std::string()> diagnose);
 // Gives up if `condition` does not come true.
 void waitUntil(const std::string& what, const std::function<bool()>& condition);
 
+// Sends SIGSTOP, as a debugger would, and waits until it has taken effect.
+void stopProcess(pid_t pid);
+
 // A forked child. Its failed expectations fail the test, even if it is killed afterwards, and so
 // do a crash, a sanitizer's report and a hang.
 class Process {
@@ -39,6 +42,7 @@ class Process {
   pid_t pid() const { return pid_; }
   // Death by SIGKILL is part of the test.
   void allowKill() { mayBeKilled_ = true; }
+  bool hasEnded() const;
   // Sends SIGKILL and waits.
   void kill();
   // Waits for it to end.

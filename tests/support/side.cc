@@ -35,8 +35,8 @@ void runSide(const Path& path, const Terms& terms, const Line& line, bool listen
 
   body(side);
 
-  line.say("finished");
-  while (line.tryHear().value_or("finished") != "finished") continue;
+  line.fallSilent();
+  line.awaitSilence();
   setDiagnosis(nullptr);
 }
 
