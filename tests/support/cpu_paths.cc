@@ -50,14 +50,14 @@ std::shared_ptr<channel::Context> makeMpt(int lanes) {
     contexts.push_back(transport::uv::create());
     listeners.push_back(contexts.back()->listen("127.0.0.1"));
   }
-  return channel::mpt::create(contexts, listeners);
+  return channel::mpt::createForced(contexts, listeners);
 }
 
 std::vector<Path> cpuPaths() {
   std::vector<Path> paths{tcpPath("basic", channel::basic::create), tcpPath("mpt", makeThreeLanes),
                           tcpPath("xth", channel::xth::create)};
 #if TENSORPIPE_HAS_CMA_CHANNEL
-  paths.push_back(tcpPath("cma", channel::cma::create));
+  paths.push_back(tcpPath("cma", channel::cma::createForced));
 #endif
 #if TENSORPIPE_HAS_SHM_TRANSPORT
   paths.push_back(shmPath("basic", channel::basic::create));
@@ -66,7 +66,7 @@ std::vector<Path> cpuPaths() {
   // This one is dialled over TCP, and has to move.
   paths.back().url = kTcpUrl;
 #if TENSORPIPE_HAS_CMA_CHANNEL
-  paths.push_back(shmPath("cma", channel::cma::create));
+  paths.push_back(shmPath("cma", channel::cma::createForced));
 #endif
 #endif
   for (Path& path : paths) {
