@@ -28,7 +28,7 @@ class TP_API BorrowedMessage final : public Message {
   std::vector<View> views;
 
  private:
-  friend Outcome borrow(Pipe& pipe, BorrowedMessage& message, Timeout timeout);
+  friend TP_API Outcome borrow(Pipe& pipe, BorrowedMessage& message, Timeout timeout);
 
   OwnedMessage copies_;
 };

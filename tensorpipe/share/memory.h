@@ -13,8 +13,8 @@ namespace tensorpipe::share {
 // are all gone and no receiver has a view of it.
 class TP_API Memory {
  public:
-  // The block is aligned to 256 bytes, and not initialised. Letting go of a GPU block synchronises
-  // its device. Any thread may call these.
+  // The block is aligned to 256 bytes, and not initialised. Allocating on a GPU synchronises it,
+  // as earlier work may still use the block. Any thread may call these.
   static Error allocate(size_t size, Memory& memory);
   static Error allocate(size_t size, const Device& device, Memory& memory);
 

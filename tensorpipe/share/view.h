@@ -11,7 +11,7 @@ namespace tensorpipe::share {
 // A tensor that a peer has lent: the peer's own memory, to read and to write. It stays valid after
 // the pipe is closed and after the peer has died. Copies refer to the same tensor, which goes back
 // with the last of them, on any thread. For a GPU tensor that synchronises the device.
-class TP_API View {
+class TP_VISIBLE View {
  public:
   View() = default;
   View(std::shared_ptr<void> data, size_t size, Device device)
@@ -25,7 +25,7 @@ class TP_API View {
 
   // What to give read or recvInto, in place of memory, for a tensor whose descriptor says `lent`.
   // This object then becomes the view, and must stay where it is until the receive is done.
-  Buffer target();
+  TP_API Buffer target();
 
  private:
   std::shared_ptr<void> data_;

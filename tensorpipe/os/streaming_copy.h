@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tensorpipe::os {
+
+// memcpy for a target that will not stay in the cache: it is written without being read first.
+void copyStreaming(char* target, const char* source, size_t bytes);
+
+}  // namespace tensorpipe::os
