@@ -1,4 +1,4 @@
-# What the programs share. Like them, it uses only the public API.
+# What the programs share. Like them, it links only to the public API.
 add_library(tensorpipe_program_support STATIC
   support/backends.cc support/memory.cc support/pattern.cc support/program.cc support/sizes.cc
   support/two_sides.cc)
