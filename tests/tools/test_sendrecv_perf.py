@@ -95,8 +95,9 @@ def test_mistakes_are_named(perf, words, status, cause):
     assert cause in perf(*words, status=status).stderr
 
 
-def test_listener_is_closed_to_strangers(perf, start_listener):
-    server, url = start_listener("sendrecv_perf", "--listen", "127.0.0.1")
+@pytest.mark.parametrize("words", [[], ["--channel", "basic"]])
+def test_listener_is_closed_to_strangers(perf, start_listener, words):
+    server, url = start_listener("sendrecv_perf", "--listen", "127.0.0.1", *words)
     assert "key" in perf("--connect", url.split("?")[0], "-b", 8, status=1).stderr
     assert "shm" in perf("--connect", url, "-b", 8, "--report").stdout
     assert server.wait(30) == 0

@@ -28,14 +28,14 @@ const std::map<std::string, GpuVendor>& gpuVendors() {
   return vendors;
 }
 
-template <class Factories>
-auto createViable(const Factories& factories, const std::string& name) {
+template <class Factories, class... Arguments>
+auto createViable(const Factories& factories, const std::string& name, Arguments... arguments) {
   if (!factories.contains(name)) {
     std::string known;
     for (const auto& entry : factories) known += " " + entry.first;
     fail("this build has no ", inQuotes(name), ", only:", known);
   }
-  auto backend = factories.at(name)();
+  auto backend = factories.at(name)(arguments...);
   if (!backend->isViable()) fail(name, " cannot work here: ", backend->problem());
   return backend;
 }
@@ -53,11 +53,15 @@ const GpuVendor& gpuVendor(const std::string& deviceType) {
 const ChannelFactories& channelFactories() {
   static const ChannelFactories factories = [] {
     ChannelFactories all;
-    all["basic"] = [] { return channel::basic::create(); };
-    all["xth"] = [] { return channel::xth::create(); };
-    all["mpt"] = [] { return channel::mpt::create({}, {}); };
+    all["basic"] = [](bool) { return channel::basic::create(); };
+    all["xth"] = [](bool) { return channel::xth::create(); };
+    all["mpt"] = [](bool forced) {
+      return forced ? channel::mpt::createForced({}, {}) : channel::mpt::create({}, {});
+    };
 #if TENSORPIPE_HAS_CMA_CHANNEL
-    all["cma"] = [] { return channel::cma::create(); };
+    all["cma"] = [](bool forced) {
+      return forced ? channel::cma::createForced() : channel::cma::create();
+    };
 #endif
     for (const auto& [type, vendor] : gpuVendors()) {
       all.insert(vendor.channels.begin(), vendor.channels.end());
@@ -78,7 +82,7 @@ std::shared_ptr<Context> makeContextWith(const std::string& transport,
     if (backend.isTransport && (transport.empty() || name == "uv")) {
       context->registerTransport(backend.priority, name, kTransports.at(name)());
     } else if (!backend.isTransport && channels.empty() && channelFactories().contains(name)) {
-      context->registerChannel(backend.priority, name, channelFactories().at(name)());
+      context->registerChannel(backend.priority, name, channelFactories().at(name)(false));
     }
   }
   int64_t priority = 1'000'000;
@@ -86,7 +90,7 @@ std::shared_ptr<Context> makeContextWith(const std::string& transport,
     context->registerTransport(priority, transport, createViable(kTransports, transport));
   }
   for (const std::string& name : channels) {
-    context->registerChannel(priority -= 1000, name, createViable(channelFactories(), name));
+    context->registerChannel(priority -= 1000, name, createViable(channelFactories(), name, true));
   }
   return context;
 }

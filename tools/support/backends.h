@@ -11,7 +11,8 @@
 
 namespace tensorpipe::tools {
 
-using ChannelFactories = std::map<std::string, std::function<std::shared_ptr<channel::Context>()>>;
+// A forced channel takes a tensor even where another route would be faster.
+using ChannelFactories = std::map<std::string, std::shared_ptr<channel::Context> (*)(bool forced)>;
 
 // Every channel that has a factory in this build.
 const ChannelFactories& channelFactories();

@@ -25,13 +25,17 @@ inline void addMeetingFlags(CLI::App& app, Meeting& meeting) {
         app.add_flag("--one-process", meeting.oneProcess, "Make its own peer a thread")}) {
     option->excludes(listen)->excludes(connect)->group(group);
   }
-  for (CLI::Option* option :
-       {app.add_option("--transport", meeting.transport, "Use this one: shm, ibv or uv"),
-        app.add_option("--channel", meeting.channels, "Offer only these, such as cma,basic")
-            ->delimiter(',')
-            ->allow_extra_args(false)}) {
-    option->transform(asKeyword)->excludes(listen)->group("Routes (by default the best)");
-  }
+  const std::string routes = "Routes (by default the best)";
+  app.add_option("--transport", meeting.transport, "Use this one: shm, ibv or uv")
+      ->transform(asKeyword)
+      ->excludes(listen)
+      ->group(routes);
+  app.add_option("--channel", meeting.channels,
+                 "Use only these, such as cma,basic (tell both hosts)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(asKeyword)
+      ->group(routes);
 }
 
 // Exits after --help or --version, and with status 2 after a mistake.

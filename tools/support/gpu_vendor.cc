@@ -110,15 +110,15 @@ std::unique_ptr<Memory> allocateOnGpu(int device, size_t bytes, const std::strin
 GpuVendor GPU(Vendor)() {
   ChannelFactories channels;
   const std::string prefix = kRuntime;
-  channels[prefix + "_xth"] = [] { return channel::GPU(_xth)::create(); };
-  channels[prefix + "_basic"] = [] {
+  channels[prefix + "_xth"] = [](bool) { return channel::GPU(_xth)::create(); };
+  channels[prefix + "_basic"] = [](bool) {
     return channel::GPU(_basic)::create(channel::basic::create());
   };
 #if TENSORPIPE_HAS_CUDA_IPC_CHANNEL || TENSORPIPE_HAS_HIP_IPC_CHANNEL
-  channels[prefix + "_ipc"] = [] { return channel::GPU(_ipc)::create(); };
+  channels[prefix + "_ipc"] = [](bool) { return channel::GPU(_ipc)::create(); };
 #endif
 #if TENSORPIPE_HAS_CUDA_GDR_CHANNEL || TENSORPIPE_HAS_HIP_GDR_CHANNEL
-  channels[prefix + "_gdr"] = [] { return channel::GPU(_gdr)::create(); };
+  channels[prefix + "_gdr"] = [](bool) { return channel::GPU(_gdr)::create(); };
 #endif
   return {&allocateOnGpu, channels};
 }

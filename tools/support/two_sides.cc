@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <random>
 #include <thread>
 
 #include <tools/support/backends.h>
@@ -53,9 +54,26 @@ void runClient(const Meeting& meeting, const std::string& url, const Side& clien
       *pipe);
 }
 
-std::string ownServerUrl(const Meeting& meeting) {
-  return "uv://" + meeting.host;
+// People leave the scheme out.
+std::string asUrl(const std::string& text) {
+  return text.find("://") == text.npos ? "uv://" + text : text;
 }
+
+struct Server {
+  explicit Server(const Meeting& meeting) : context(makeContextWith({}, meeting.channels)) {
+    std::string url = asUrl(meeting.listen.empty() ? meeting.host : meeting.listen);
+    // Unlike makeContext's, a context of chosen channels would let anybody in.
+    const char* const sharedKey = std::getenv("TP_AUTH_KEY");
+    if (!meeting.channels.empty() && url.find('?') == url.npos && !(sharedKey && *sharedKey)) {
+      std::random_device random;
+      url += concat("?key=", std::hex, random(), random(), random(), random(), random());
+    }
+    listener = context->listen({url});
+  }
+
+  std::shared_ptr<Context> context;
+  std::shared_ptr<Listener> listener;
+};
 
 // The client reports for both, as it hears of the server's failure.
 void serveQuietly(Listener& listener, const Side& serve) {
@@ -67,27 +85,25 @@ void serveQuietly(Listener& listener, const Side& serve) {
 }
 
 void runWithServerThread(const Meeting& meeting, const Side& serve, const Side& client) {
-  const auto context = makeContext();
-  const auto listener = context->listen({ownServerUrl(meeting)});
-  const std::jthread server([&](const std::stop_token& stop) {
-    const std::stop_callback stopWaiting(stop, [&] { listener->close(); });
-    serveQuietly(*listener, serve);
+  const Server server(meeting);
+  const std::jthread thread([&](const std::stop_token& stop) {
+    const std::stop_callback stopWaiting(stop, [&] { server.listener->close(); });
+    serveQuietly(*server.listener, serve);
   });
-  runClient(meeting, listener->url(), client);
+  runClient(meeting, server.listener->url(), client);
 }
 
 void runWithServerProcess(const Meeting& meeting, const Side& serve, const Side& client) {
   std::array<int, 2> ends{};
   std::fflush(nullptr);
-  const pid_t server = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (server < 0) fail("cannot start a second process: ", std::strerror(errno));
-  if (server == 0) {
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child < 0) fail("cannot start a second process: ", std::strerror(errno));
+  if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     std::exit(reportingErrors([&] {
-      const auto context = makeContext();
-      const auto listener = context->listen({ownServerUrl(meeting)});
-      dprintf(ends[1], "%s", listener->url().c_str());
-      serveQuietly(*listener, serve);
+      const Server server(meeting);
+      dprintf(ends[1], "%s", server.listener->url().c_str());
+      serveQuietly(*server.listener, serve);
       return 0;
     }));
   }
@@ -100,29 +116,23 @@ void runWithServerProcess(const Meeting& meeting, const Side& serve, const Side&
     if (length <= 0) fail("the second process did not start");
     runClient(meeting, url.data(), client);
   } catch (...) {
-    if (length > 0) kill(server, SIGKILL);
-    waitpid(server, nullptr, 0);
+    if (length > 0) kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
     throw;
   }
   int status = 0;
-  if (waitpid(server, &status, 0) == server && status != 0) fail("the second process failed");
-}
-
-// People leave the scheme out.
-std::string asUrl(const std::string& text) {
-  return text.find("://") == text.npos ? "uv://" + text : text;
+  if (waitpid(child, &status, 0) == child && status != 0) fail("the second process failed");
 }
 
 }  // namespace
 
 void runTwoSides(const Meeting& meeting, const Side& serve, const Side& client) {
   if (!meeting.listen.empty()) {
-    const auto context = makeContext();
-    const auto listener = context->listen({asUrl(meeting.listen)});
+    const Server server(meeting);
     std::printf("Waiting for: %s --connect '%s'\n", program_invocation_short_name,
-                listener->url().c_str());
+                server.listener->url().c_str());
     std::fflush(stdout);
-    serveOne(*listener, serve);
+    serveOne(*server.listener, serve);
   } else if (!meeting.connect.empty()) {
     runClient(meeting, asUrl(meeting.connect), client);
   } else if (meeting.oneProcess) {

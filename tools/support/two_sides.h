@@ -16,7 +16,7 @@ struct Meeting {
   // Where its own server listens, and whether that is a thread rather than a process.
   std::string host = "127.0.0.1";
   bool oneProcess = false;
-  // What the client offers. See makeContextWith.
+  // The client's transport, and the channels of both sides. See makeContextWith.
   std::string transport;
   std::vector<std::string> channels;
 };
