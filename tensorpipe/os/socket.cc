@@ -59,9 +59,6 @@ Error listenOn(const SocketAddress& address, Fd& socket) {
 }
 
 Error verifyTcpPeer(int socket, pid_t claimedPid, int claimedFd) {
-  if (!isWithinHost(socket)) {
-    return describe<RouteError>("the peer is on another host or in another network namespace");
-  }
   const Fd process =
       Fd::open([&] { return static_cast<int>(syscall(SYS_pidfd_open, claimedPid, 0)); });
   if (!process) return systemError("finding the peer's process (pidfd_open)");
@@ -233,7 +230,11 @@ bool isWithinHost(int socket) {
 
 Error peerProcess(int socket, pid_t claimedPid, int claimedFd, pid_t& pid) {
   if (optionOf(socket, SO_DOMAIN) != AF_UNIX) {
-    if (Error error = verifyTcpPeer(socket, claimedPid, claimedFd)) return error;
+    if (Error error = verifyTcpPeer(socket, claimedPid, claimedFd)) {
+      return isWithinHost(socket)
+                 ? error
+                 : describe<RouteError>("the peer is on another host or in another container");
+    }
     pid = claimedPid;
     return {};
   }
