@@ -1,0 +1,75 @@
+"""Times this project beside upstream TensorPipe, UCX and Python's usual choices, and draws charts.
+
+Run it as `python benchmarks/compare`, with this package, torch and matplotlib installed.
+Results add up in the output folder, so suites can be run one at a time.
+"""
+
+import argparse
+import importlib.util
+import re
+import sys
+from pathlib import Path
+
+from build import ROOT, build_programs
+from cases import SUITES
+from charts import draw_charts
+from measure import measure
+from results import Results, print_cliffs, print_header, print_row
+
+STEPS = [*SUITES, "charts"]
+MODULES = {"python": ["torch", "tensorpipe"], "charts": ["matplotlib"]}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python benchmarks/compare", description=__doc__)
+    parser.add_argument("steps", nargs="*", type=str.lower, help=f"of {', '.join(STEPS)} (all)")
+    parser.add_argument("--match", default="", help="only cases whose name matches this pattern")
+    parser.add_argument("--only", default="", help="only entrants whose name matches this pattern")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for one measurement (0.3)")
+    parser.add_argument("--rounds", type=int, default=3, help="the median of these counts (3)")
+    parser.add_argument("--out", type=Path, default=ROOT / "build-compare", help="(build-compare)")
+    parser.add_argument("--no-build", action="store_true", help="use the programs as they are")
+    arguments = parser.parse_args()
+    arguments.steps = arguments.steps or STEPS
+    for step in arguments.steps:
+        if step not in STEPS:
+            parser.error(f"{step!r} is none of {', '.join(STEPS)}")
+        for module in MODULES.get(step, []):
+            if not importlib.util.find_spec(module):
+                parser.error(f"{step} needs {module}: run `pip install . torch matplotlib`")
+    if arguments.rounds < 1 or not arguments.seconds > 0:
+        parser.error("--rounds and --seconds must be above zero")
+    try:
+        arguments.match = re.compile(arguments.match, re.IGNORECASE)
+        arguments.only = re.compile(arguments.only, re.IGNORECASE)
+    except re.error as error:
+        parser.error(f"{error.pattern!r} is not a pattern: {error}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    out = arguments.out.resolve()
+    out.mkdir(parents=True, exist_ok=True)
+    results = Results(out / "results.json")
+    if set(arguments.steps) - set(MODULES) and not arguments.no_build:
+        build_programs(out)
+
+    failed = False
+    for suite in (step for step in arguments.steps if step in SUITES):
+        cases = [case for case in SUITES[suite] if arguments.match.search(case.name)]
+        print_header(suite, cases)
+        for case in cases:
+            entrants = [name for name in case.entrants if arguments.only.search(name)]
+            times = measure(case, entrants, out, arguments.seconds, arguments.rounds)
+            failed |= any(time is None for name, time in times.items() if name.startswith("ours"))
+            results.add(case, times)
+            print_row(case, cases, results)
+        print_cliffs(cases, results)
+    if "charts" in arguments.steps:
+        draw_charts(results, out)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
