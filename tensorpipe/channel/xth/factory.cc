@@ -5,12 +5,23 @@
 #include <tensorpipe/channel/channel.h>
 #include <tensorpipe/channel/pooled_pulls.h>
 #include <tensorpipe/channel/xth/shelf.h>
+#include <tensorpipe/common/tuning.h>
+#include <tensorpipe/os/streaming_copy.h>
 
 namespace tensorpipe::channel::xth {
 namespace {
 
 Error withdrawn() {
   return describe<RouteError>("the sender took its memory back");
+}
+
+void copyPiece(const iovec& target, const iovec& source, bool bulk) {
+  auto* to = static_cast<char*>(target.iov_base);
+  const auto* from = static_cast<const char*>(source.iov_base);
+  // Within one process a tensor may be read into the very memory that it is sent from.
+  if (to == from) return;
+  if (bulk) return os::copyStreaming(to, from, target.iov_len);
+  std::memcpy(to, from, target.iov_len);
 }
 
 class XthChannel final : public Channel {
@@ -45,11 +56,11 @@ class XthChannel final : public Channel {
     if (!std::ranges::equal(exposure->pieces(), chunk.pieces, sameLength)) {
       return done(describe<ProtocolError>("the sender exposed other buffers than were asked for"));
     }
-    const auto copy = [exposure](Pieces targets, Pieces sources) {
+    const auto copy = [exposure, bulk = chunk.length >= tuning::kStreamingBytes](Pieces targets,
+                                                                                 Pieces sources) {
       const bool copied = exposure->whileValid([&] {
         for (size_t index = 0; index < targets.size(); index++) {
-          // Within one process a tensor may be read into the very memory that it is sent from.
-          std::memmove(targets[index].iov_base, sources[index].iov_base, targets[index].iov_len);
+          copyPiece(targets[index], sources[index], bulk);
         }
       });
       return copied ? Error() : withdrawn();
