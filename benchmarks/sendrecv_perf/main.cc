@@ -86,8 +86,10 @@ void addFlags(CLI::App& app, Options& options) {
          "The device of both")
       ->excludes(source)
       ->excludes(target);
-  choice("--memory", row.memory, {"plain", "vmm", "async", "pinned", "managed"},
-         "How GPU memory is allocated (plain: cudaMalloc or hipMalloc)");
+  choice("--memory", row.memory,
+         {"plain", "vmm", "async", "pinned", "managed", "shared", "registered"},
+         "How memory is allocated: plain is malloc, cudaMalloc or hipMalloc; the next four are for "
+         "a GPU; shared (share::Memory) and registered (for RDMA) are for the host");
 
   app.add_flag("--report", options.pipeReport, "Also print the pipe's routes and counters");
   app.add_flag("--json", options.json, "Print everything as JSON");
@@ -98,8 +100,11 @@ void settleDevices(Row& row) {
   const Device source = parseDevice(row.source);
   const Device target = parseDevice(row.target);
   const bool usesGpu = source.type != kCpuDeviceType || target.type != kCpuDeviceType;
+  const bool usesHost = source.type == kCpuDeviceType || target.type == kCpuDeviceType;
   if (usesGpu && row.payloads) fail("payloads are in host memory: leave out --payloads");
-  if (!usesGpu && row.memory != "plain") fail("--memory ", row.memory, " needs a GPU --device");
+  if (row.memory != "plain" && !(isHostKind(row.memory) ? usesHost : usesGpu)) {
+    fail("--memory ", row.memory, " needs a ", usesGpu ? "CPU" : "GPU", " as source or target");
+  }
   row.source = source.toString();
   row.target = target.toString();
 }

@@ -68,6 +68,11 @@ def test_a_named_channel_is_used(report, words, route):
     assert (row["route"], row["wrong"]) == (route, 0)
 
 
+def test_shared_memory_takes_its_own_route(report):
+    (row,) = report("-b", "8M", "--memory", "shared")["rows"]
+    assert (row["route"], row["wrong"]) == ("shared", 0)
+
+
 def test_unchecked_rows_claim_nothing(report):
     assert report("-b", 8, "-c", 0)["rows"][0]["wrong"] is None
 

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include <tensorpipe/tensorpipe.h>
 #include <tools/support/gpu_vendor.h>
 #include <tools/support/program.h>
 #include <tools/support/sizes.h>
@@ -14,23 +15,42 @@ namespace {
 
 class HostMemory final : public Memory {
  public:
-  explicit HostMemory(size_t length) {
+  HostMemory(size_t length, const std::string& kind) {
     const size_t page = sysconf(_SC_PAGESIZE);
     void* start = nullptr;
-    // Linux would promise more than it has, and kill the process when that is touched.
-    if (length / page > static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) ||
-        posix_memalign(&start, page, length) != 0) {
-      fail("this machine cannot provide ", formatSize(length), " of memory");
+    if (kind == "shared") {
+      if (Error error = share::Memory::allocate(length, shared_)) fail(error.what());
+      start = shared_.data();
+    } else {
+      // Linux may promise more than it has, and kill the process when that is touched.
+      if (length / page > static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) ||
+          posix_memalign(&start, page, length) != 0) {
+        fail("this machine cannot provide ", formatSize(length), " of memory");
+      }
+      plain_.reset(start);
     }
     bytes_ = Bytes(static_cast<unsigned char*>(start), length);
+#if TENSORPIPE_HAS_IBV_TRANSPORT
+    if (kind == "registered") registered_.emplace(start, length);
+#endif
   }
-  ~HostMemory() override { std::free(bytes_.data()); }
 
-  Buffer at(size_t offset) override { return CpuBuffer{bytes_.data() + offset}; }
-  void write(const std::function<void(Bytes)>& produce) override { produce(bytes_); }
-  void read(const std::function<void(Bytes)>& consume) override { consume(bytes_); }
+  Buffer at(size_t offset) override {
+    return CpuBuffer{bytes_.data() + offset};
+  }
+  void write(const std::function<void(Bytes)>& produce) override {
+    produce(bytes_);
+  }
+  void read(const std::function<void(Bytes)>& consume) override {
+    consume(bytes_);
+  }
 
  private:
+  std::unique_ptr<void, void (*)(void*)> plain_{nullptr, &std::free};
+  share::Memory shared_;
+#if TENSORPIPE_HAS_IBV_TRANSPORT
+  std::optional<channel::rdma::RegisteredMemory> registered_;
+#endif
   Bytes bytes_;
 };
 
@@ -51,9 +71,13 @@ Device parseDevice(const std::string& text) {
   return device;
 }
 
+bool isHostKind(const std::string& kind) {
+  return kind == "shared" || kind == "registered";
+}
+
 std::unique_ptr<Memory> allocate(const Device& device, size_t bytes, const std::string& kind) {
-  if (device.type == kCpuDeviceType) return std::make_unique<HostMemory>(bytes);
-  return gpuVendor(device.type).allocate(device.index, bytes, kind);
+  if (device.type == kCpuDeviceType) return std::make_unique<HostMemory>(bytes, kind);
+  return gpuVendor(device.type).allocate(device.index, bytes, isHostKind(kind) ? "plain" : kind);
 }
 
 }  // namespace tensorpipe::tools

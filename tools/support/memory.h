@@ -24,7 +24,10 @@ class Memory {
   virtual void read(const std::function<void(Bytes)>& consume) = 0;
 };
 
-// On a GPU, `kind` is "plain", "vmm", "async", "pinned" or "managed".
+bool isHostKind(const std::string& kind);
+
+// The kinds "shared" and "registered" are for the host, and "vmm", "async", "pinned" and "managed"
+// for a GPU. On the other device they give "plain" memory.
 std::unique_ptr<Memory> allocate(const Device& device, size_t bytes,
                                  const std::string& kind = "plain");
 
