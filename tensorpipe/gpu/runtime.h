@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -58,6 +59,8 @@ class Event {
  public:
   virtual ~Event() = default;
   virtual Error record(void* stream) = 0;
+  // After all work on the event's device. Some runtimes cannot.
+  virtual Error recordWholeDevice() = 0;
   virtual Error query(bool& passed) = 0;
 };
 
@@ -80,9 +83,12 @@ class TP_API Runtime : public Accelerator {
  public:
   // Why no GPU can be used, and what to change. It does not start the driver.
   virtual std::string problem() = 0;
-  // Equal in two processes whose IpcHandles are compatible. It does not start the driver.
-  virtual std::string ipcVersion() = 0;
+  virtual bool hasDriver() = 0;
 
+  // Equal in two processes whose IpcHandles are compatible.
+  virtual std::string ipcVersion() = 0;
+  // Whether its queues have copyBatch.
+  virtual bool hasBatches() = 0;
   // Zero if the driver does not start.
   virtual int deviceCount() = 0;
   // The same in every process, whatever the GPU's index there.
@@ -100,11 +106,14 @@ class TP_API Runtime : public Accelerator {
   virtual Error makeQueue(int device, std::unique_ptr<Queue>& queue) = 0;
   // `fallback` for the default streams.
   virtual int deviceOfStream(void* stream, int fallback) = 0;
-
-  // In each of the next pairs, the second call may wait for all work on the device: keep it off
-  // the engine.
-
+  // These two block.
+  virtual Error synchronizeStream(int device, void* stream) = 0;
+  virtual Error synchronizeDevice(int device) = 0;
   virtual size_t freeMemory(int device) = 0;
+
+  // deallocate, unpin and closeHandle wait for all work on the device, and hold up the GPU calls
+  // of every other thread meanwhile. Leave them to a Reclaimer.
+
   virtual Error allocate(int device, size_t size, char*& memory) = 0;
   virtual void deallocate(int device, char* memory) = 0;
 
@@ -143,9 +152,17 @@ class TP_API Runtime : public Accelerator {
   Error borrowEvent(int device, std::shared_ptr<Event>& event);
   Error borrowQueue(int device, std::shared_ptr<Queue>& queue);
 
+  // Whether copyBatch can be used without holding up the application's streams.
+  bool readyForBatches(int device);
+
  private:
+  struct KernelState {
+    bool loaded = false;
+    std::shared_ptr<Event> mark;
+  };
+
   template <class T>
-  using Spares = std::vector<std::vector<std::unique_ptr<T>>>;
+  using Spares = std::map<int, std::vector<std::unique_ptr<T>>>;
 
   template <class T>
   Error borrow(int device, Spares<T>& spares, Error (Runtime::*make)(int, std::unique_ptr<T>&),
@@ -154,6 +171,8 @@ class TP_API Runtime : public Accelerator {
   std::mutex mutex_;
   Spares<Event> events_;
   Spares<Queue> queues_;
+  std::mutex kernelsMutex_;
+  std::map<int, KernelState> kernels_;
 };
 
 // Every accelerator is a Runtime. `place` is not the host.

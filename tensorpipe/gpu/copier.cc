@@ -1,0 +1,83 @@
+#include <tensorpipe/gpu/copier.h>
+
+#include <algorithm>
+
+#include <tensorpipe/gpu/tuning.h>
+#include <tensorpipe/gpu/waiter.h>
+#include <tensorpipe/loop/engine.h>
+
+namespace tensorpipe::gpu {
+
+std::vector<Copy> pairUp(Pieces targets, Pieces sources) {
+  std::vector<Copy> copies;
+  copies.reserve(std::max(targets.size(), sources.size()));
+  Cursor from(sources);
+  for (const iovec& target : targets) {
+    char* to = static_cast<char*>(target.iov_base);
+    for (size_t left = target.iov_len; left > 0 && !from.atEnd();) {
+      left -= from.walk(std::min(left, tuning::kLongestCopy), [&](char* source, size_t length) {
+        copies.push_back({to, source, length});
+        to += length;
+      });
+    }
+  }
+  return copies;
+}
+
+void Copier::copy(const Place& place, std::vector<Copy> copies, Done done) {
+  add(place, {std::move(copies), std::move(done), /*mayBatch=*/true});
+}
+
+void Copier::copyAcross(const Place& place, std::vector<Copy> copies, Done done) {
+  add(place, {std::move(copies), std::move(done), /*mayBatch=*/false});
+}
+
+void Copier::gather(const Chunk& source, char* run, Done done) {
+  const iovec whole = pieceOf(run, source.length);
+  copy(source.place, pairUp({&whole, 1}, source.pieces), std::move(done));
+}
+
+void Copier::scatter(const Chunk& target, const char* run, Done done) {
+  const iovec whole = pieceOf(run, target.length);
+  copy(target.place, pairUp(target.pieces, {&whole, 1}), std::move(done));
+}
+
+void Copier::add(const Place& place, Job job) {
+  auto found = std::ranges::find(lines_, place, &Line::place);
+  Line& line = found != lines_.end() ? *found : lines_.emplace_back(Line{place});
+  auto shared = std::make_shared<Job>(std::move(job));
+  if (line.running == tuning::kQueuesPerDevice) return line.waiting.push(std::move(shared));
+  start(line, shared);
+}
+
+void Copier::start(Line& line, const std::shared_ptr<Job>& job) {
+  line.running++;
+  const Error error = runtimeOf(line.place).borrowQueue(line.place.device, job->queue);
+  error ? finish(line, *job, error) : advance(line, job);
+}
+
+void Copier::advance(Line& line, const std::shared_ptr<Job>& job) {
+  std::span<const Copy> next = std::span(job->copies).subspan(job->started);
+  const bool batch = job->mayBatch && next.size() > tuning::kMostSingleCopies &&
+                     runtimeOf(line.place).readyForBatches(line.place.device);
+  next = next.first(
+      std::min(next.size(), batch ? tuning::kCopiesPerLaunch : tuning::kSingleCopiesPerTurn));
+  job->started += next.size();
+  const Error refused = batch ? job->queue->copyBatch(next) : job->queue->copyEach(next);
+  // Even after a refusal, the copies before it are running.
+  engine_.service<Waiter>().until(
+      [queue = job->queue.get()](bool& idle) { return queue->query(idle); },
+      [this, &line, job, refused](const Error& error) {
+        if (!refused && !error && job->started < job->copies.size()) return advance(line, job);
+        finish(line, *job, refused ? refused : error);
+      });
+}
+
+void Copier::finish(Line& line, Job& job, const Error& error) {
+  job.queue.reset();
+  line.running--;
+  if (!line.waiting.empty()) start(line, line.waiting.pop());
+  std::exchange(job.done, nullptr)(error);
+}
+
+}  // namespace tensorpipe::gpu
