@@ -22,6 +22,7 @@ class FakeRuntime : public gpu::Runtime {
     // Lets the host, and so a software network card, touch device memory.
     bool hostCanTouch = false;
     std::string ipcVersion = "1";
+    bool hasBatches = true;
   };
 
   // What the library has asked for, or holds now.
@@ -33,6 +34,8 @@ class FakeRuntime : public gpu::Runtime {
     std::atomic<size_t> openHandles{0};
     std::atomic<size_t> deviceBytes{0};
     std::atomic<size_t> pinnedBytes{0};
+    // Calls that wait for the whole device, made while a stream had work.
+    std::atomic<size_t> blockingCallsWhileBusy{0};
     // Bit N is set once device N has a context.
     std::atomic<unsigned> contexts{0};
   };
