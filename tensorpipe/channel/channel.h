@@ -24,6 +24,8 @@ struct Load {
   Place target;
   size_t bytes;
   size_t pieces;
+  // Whether the source is memory of the shareable allocator.
+  bool shareable = false;
 
   bool sourceOnHost() const { return source.type == "cpu"; }
   bool hostToHost() const { return sourceOnHost() && target.accelerator == nullptr; }

@@ -27,7 +27,8 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-// The work that was on an operation's streams when it was called. Only its accelerator looks inside.
+// The work that was on an operation's streams when it was called. Only its accelerator looks
+// inside.
 class Fence {
  public:
   virtual ~Fence() = default;
@@ -59,13 +60,20 @@ class Accelerator {
     bool operator==(const Stream&) const = default;
   };
 
+  // An allocation, or a part of one.
+  struct Region {
+    const char* begin = nullptr;
+    const char* end = nullptr;
+    int device = 0;
+  };
+
   virtual ~Accelerator() = default;
 
   // Device::type of its memory.
   virtual const std::string& deviceType() const = 0;
 
   // These two run on the caller's thread, inside write or read. `pointer` is not null.
-  virtual Error locate(const void* pointer, int& device) = 0;
+  virtual Error locate(const void* pointer, size_t length, Region& region) = 0;
   virtual Error record(std::span<const Stream> streams, std::shared_ptr<Fence>& fence) = 0;
 
   // Copies host bytes, which came in a message's own frame, into `target`. Both stay valid until

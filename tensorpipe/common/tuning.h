@@ -26,6 +26,12 @@ constexpr size_t kDataFrameBytes = 1 * kMiB;
 constexpr size_t kWriteAheadBytes = 256 * kKiB;
 // What one pipe moves before the engine looks at the others.
 constexpr size_t kBytesPerTurn = 256 * kKiB;
+// A run of small frames is read ahead by up to this much.
+constexpr size_t kLongestReadAhead = 32 * kKiB;
+// An idle pipe keeps a buffer up to this size.
+constexpr size_t kKeptBufferBytes = 32 * kKiB;
+// What the recycled operations of one thread may keep.
+constexpr size_t kPooledOpBytes = 4 * kMiB;
 
 // The idle policy.
 
@@ -47,6 +53,12 @@ constexpr auto kCoolingInterval = 1ms;
 // How long the background thread leaves the engine to blocking callers after one has used it.
 constexpr auto kCallerGrace = 1ms;
 constexpr size_t kCallbacksPerTurn = 128;
+// Reading the clock costs as much as an empty turn.
+constexpr unsigned kTurnsPerClockRead = 16;
+// A source that cannot signal is polled after this share of the time that it has been quiet.
+constexpr int kNapShare = 8;
+constexpr auto kShortestNap = 10us;
+constexpr auto kLongestNap = 1ms;
 
 // Shared memory.
 

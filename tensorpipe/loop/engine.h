@@ -1,8 +1,9 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -54,7 +55,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Waits for the background thread to end after stop(). On the engine it returns at once.
   void join();
 
-  bool heldByThisThread() const { return holder_.load(std::memory_order_relaxed) == pthread_self(); }
+  bool heldByThisThread() const {
+    return holder_.load(std::memory_order_relaxed) == pthread_self();
+  }
 
   // True in a forked child, where the engine must not be used.
   bool inherited() const { return generation_ != os::forkGeneration(); }
@@ -67,8 +70,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   void noteCompletion() { completed_ = true; }
 
-  // Counts pending operations. While there are any, a leader that leaves hands the engine on at
-  // once.
+  // False for a visitor.
+  bool driving() const { return driving_; }
+
+  // Counts the operations that must go on while nobody waits for them. While there are any, a
+  // caller that leaves hands the engine on at once.
   void countOperations(int change) { operations_ += change; }
 
   // The engine's one T, made on first use from the engine and destroyed when it stops.
@@ -103,37 +109,46 @@ class Engine : public std::enable_shared_from_this<Engine> {
     kFollowed = 16,
     // The background thread sleeps on the loop's descriptors.
     kWatching = 32,
+    // The background thread leaves the engine to callers for a moment.
+    kParked = 64,
     // The background thread sleeps until the leader leaves.
-    kDormant = 64,
+    kDormant = 128,
+    kBackgroundAsleep = kWatching | kParked | kDormant,
   };
 
   // Sharing the engine between threads: engine.cc.
   bool tryHold(unsigned unless, unsigned also = 0);
-  bool holdAsLeader(Deadline deadline);
-  void letGo(unsigned also = 0);
+  unsigned letGo(unsigned also = 0, unsigned notAnyMore = 0);
+  void leave(unsigned notAnyMore, bool drove);
   void post(Task& task);
-  void wakeDriver();
-  void ring(const os::Fd& bell);
+  void wake(unsigned sleeper);
   void runWithoutDriver();
-  bool lead(Task* first, Condition met, Deadline deadline);
+  bool holdAsLeader(Condition met, Deadline deadline);
+  void lead(Condition met, Deadline deadline);
   void follow(Condition met, Deadline deadline);
   void wakeFollowers();
+
+  // The background thread: background.cc.
   Error open();
   void runBackground();
-  bool takeOverInBackground(bool urgent);
+  void standAside(bool callersAbout);
+  void driveInBackground(bool callersAbout);
   void shutDown();
 
   // What a driver does: driver.cc.
-  bool drive(Condition met, Deadline deadline);
+  bool drive(Condition met, Deadline deadline, Deadline& wakeAt);
   bool turn();
-  bool runInbox();
-  bool runDeferred();
+  bool hasPosts() const {
+    return !taken_.empty() || (state_.load(std::memory_order_acquire) & kPosted) != 0;
+  }
+  void runInbox();
+  void runDeferred();
   bool pollAll();
   void flushAll();
   void runEvents(Clock::time_point now);
-  void cool();
-  bool prepareToSleep(Deadline& wakeAt);
-  bool sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt);
+  Poller::Armed armPollers(bool onlyQuiet);
+  bool prepareToSleep(Clock::time_point now, Deadline& wakeAt);
+  void sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt);
 
   std::atomic<unsigned> state_{0};
   std::atomic<pthread_t> holder_{0};
@@ -150,7 +165,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   IdlePolicy idle_;
   Clock::time_point eventsRunAt_;
   Clock::time_point cooledAt_;
-  Clock::time_point progressAt_;
+  // Unset while there is work.
+  Clock::time_point idleSince_;
   unsigned turns_ = 0;
   int operations_ = 0;
   bool driving_ = false;
@@ -168,9 +184,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   os::Fd backgroundBell_;
   os::Fd leaderBell_;
 
-  std::once_flag started_;
-  Error startError_;
-  std::mutex joinMutex_;
+  std::mutex threadMutex_;
+  bool started_ = false;
   std::thread thread_;
 };
 

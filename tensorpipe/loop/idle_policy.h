@@ -23,6 +23,9 @@ class IdlePolicy {
     return idleFor < budget_ && now >= yieldAgainAt_ ? Step::kYield : Step::kSleep;
   }
 
+  // How many empty turns are worth making between two looks at the clock.
+  unsigned burst() const { return coreIsShared_ ? 1 : tuning::kTurnsPerClockRead; }
+
   // Work came after `idleFor`, asleep or not.
   void onWork(Duration idleFor) {
     budget_ = idleFor > longest_ ? budget_ / 4 : std::clamp(2 * idleFor, budget_, longest_);

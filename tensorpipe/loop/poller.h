@@ -26,6 +26,7 @@ class Poller {
   Engine& engine() const { return engine_; }
 
   void activate() {
+    pollOwed_ = true;
     if (!active_) enlist();
   }
 
@@ -33,7 +34,9 @@ class Poller {
   void anticipate();
 
   // Asks for one flush() before the engine polls again or is let go. Output is batched this way.
-  void scheduleFlush();
+  void scheduleFlush() {
+    if (!flushScheduled_) enlistForFlush();
+  }
 
   // Takes it off the engine without arming it.
   void deactivate();
@@ -50,11 +53,13 @@ class Poller {
   friend class Engine;
 
   void enlist();
+  void enlistForFlush();
 
   Engine& engine_;
   bool active_ = false;
   bool flushScheduled_ = false;
   bool progressed_ = false;
+  bool pollOwed_ = false;
 };
 
 }  // namespace tensorpipe::loop

@@ -5,6 +5,7 @@
 #include <tensorpipe/common/errors.h>
 #include <tensorpipe/common/info.h>
 #include <tensorpipe/common/limits.h>
+#include <tensorpipe/common/tuning.h>
 #include <tensorpipe/loop/poller.h>
 #include <tensorpipe/os/fd.h>
 #include <tensorpipe/transport/context.h>
@@ -32,7 +33,7 @@ class Connection : public wire::Stream {
   void setUser(loop::Poller* user) { user_ = user; }
 
   // Arranges that the user is activated when something of interest happens or the connection
-  // breaks. Returns false if that may be so already.
+  // breaks. Returns false if that may be so already. Once readError() is set it stays quiet.
   virtual bool arm(Interest interest) = 0;
   // The user is polling. It may still be activated.
   virtual void disarm() {}
@@ -48,6 +49,12 @@ class Connection : public wire::Stream {
   virtual Error sendFd(int /*fd*/, uint64_t& /*number*/) { return cannotPassFds(); }
   virtual Error takeFd(uint64_t /*number*/, os::Fd& /*fd*/) { return cannotPassFds(); }
   virtual bool sharesMemory() const { return false; }
+
+  // The peer has been authenticated, and may take up more resources than a stranger.
+  virtual void trust() {}
+
+  // A message with no more host bytes than this travels whole in its own frame.
+  virtual size_t inlineBytes() const { return tuning::kInlineMessageBytes; }
 
   // Adds its counters.
   virtual void report(PipeInfo& /*info*/) const {}

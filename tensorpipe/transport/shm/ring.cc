@@ -1,0 +1,158 @@
+#include <tensorpipe/transport/shm/ring.h>
+
+#include <sys/mman.h>
+
+#include <utility>
+
+#include <tensorpipe/os/streaming_copy.h>
+
+namespace tensorpipe::transport::shm {
+
+namespace {
+
+using tuning::kRingBytes;
+using tuning::kRingCells;
+
+// What a step takes of the data area. It never wraps around.
+size_t dataOf(size_t length) {
+  return length <= Ring::kCellBytes ? 0
+                                    : (length - Ring::kCellBytes + kCacheLine - 1) & -kCacheLine;
+}
+
+// Orders a store to the ring before a load of the other side's flag, or the reverse.
+void fence() {
+#ifdef __SANITIZE_THREAD__
+  // The sanitizer does not support fences.
+  static std::atomic<int> dummy;
+  dummy.fetch_add(0);
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+bool takeFlag(std::atomic<uint32_t>& flag) {
+  fence();
+  return flag.load(std::memory_order_relaxed) != 0 && flag.exchange(0) != 0;
+}
+
+}  // namespace
+
+size_t RingWriter::write(Pieces pieces) {
+  const size_t total = totalLength(pieces);
+  const size_t step = std::clamp(total / 8, tuning::kSmallestRingStep, tuning::kLargestRingStep);
+  Cursor source(pieces);
+  size_t left = total;
+  while (left > 0) {
+    const size_t start = data_ % kRingBytes;
+    size_t length =
+        std::min(left, Ring::kCellBytes + std::min(step & -kCacheLine, kRingBytes - start));
+    if (cells_ - cellsRead_ == kRingCells || dataOf(length) > kRingBytes - (data_ - dataRead_)) {
+      if (!refresh() || full()) break;
+      length = std::min(length, Ring::kCellBytes + kRingBytes - (data_ - dataRead_));
+    }
+    // The reader polls the cell's line, so it is written last and in one go.
+    std::array<char, Ring::kCellBytes> first{};
+    const size_t inCell = source.drain(first.data(), std::min(length, first.size()));
+    source.drain(&ring_->data[start], length - inCell);
+    Ring::Cell& cell = ring_->cells[cells_++ % kRingCells];
+    cell.bytes = first;
+    cell.stamp.store(static_cast<uint32_t>(cells_) | length << 32, std::memory_order_release);
+    data_ += dataOf(length);
+    left -= length;
+  }
+  return total - left;
+}
+
+bool RingWriter::refresh() {
+  const uint64_t cellsRead = ring_->cellsRead.load(std::memory_order_acquire);
+  const uint64_t dataRead = ring_->dataRead.load(std::memory_order_acquire);
+  corrupted_ = corrupted_ || cells_ - cellsRead > kRingCells || data_ - dataRead > kRingBytes ||
+               dataRead % kCacheLine != 0;
+  if (corrupted_) return false;
+  cellsRead_ = cellsRead;
+  dataRead_ = dataRead;
+  return true;
+}
+
+bool RingWriter::full() const {
+  return cells_ - cellsRead_ == kRingCells || data_ - dataRead_ == kRingBytes;
+}
+
+bool RingWriter::takeSleeper() {
+  return takeFlag(ring_->readerAsleep);
+}
+
+bool RingWriter::sleep() {
+  ring_->writerAsleep.store(1, std::memory_order_relaxed);
+  fence();
+  return refresh() && full();
+}
+
+void RingWriter::release() {
+  if (!refresh() || dataRead_ != data_) return;
+  madvise(ring_->data.data(), kRingBytes, MADV_REMOVE);
+  releasedAt_ = data_;
+}
+
+size_t RingReader::read(Pieces pieces, bool bulk) {
+  Cursor target(pieces);
+  size_t total = 0;
+  while (!target.atEnd() && (offset_ < length_ || beginStep())) {
+    size_t count = 0;
+    if (offset_ < Ring::kCellBytes) {
+      count = target.fill(&cell().bytes[offset_], std::min(length_, Ring::kCellBytes) - offset_);
+    } else {
+      const char* source = &ring_->data[data_ % kRingBytes + offset_ - Ring::kCellBytes];
+      count = target.walk(length_ - offset_, [&](char* data, size_t length) {
+        bulk ? os::copyStreaming(data, source, length) : void(std::memcpy(data, source, length));
+        source += length;
+      });
+    }
+    total += count;
+    offset_ += count;
+    if (offset_ < length_) continue;
+    const bool wasShort = length_ < tuning::kSmallestRingStep;
+    endStep();
+    // A short step ends a write. Looking further would wait for a line that is seldom ready.
+    if (wasShort) break;
+  }
+  return total;
+}
+
+bool RingReader::beginStep() {
+  const uint64_t stamp = cell().stamp.load(std::memory_order_acquire);
+  if (static_cast<uint32_t>(stamp) != nextNumber() || corrupted_) return false;
+  const size_t length = stamp >> 32;
+  corrupted_ = length == 0 || dataOf(length) > kRingBytes - data_ % kRingBytes;
+  if (corrupted_) return false;
+  length_ = length;
+  return true;
+}
+
+void RingReader::endStep() {
+  // A writer sleeps only on a full ring, so a look at every quarter finds it.
+  const uint64_t end = data_ + dataOf(length_);
+  madeRoom_ |=
+      ++cells_ % (kRingCells / 4) == 0 || end / (kRingBytes / 4) != data_ / (kRingBytes / 4);
+  data_ = end;
+  length_ = offset_ = 0;
+  ring_->dataRead.store(data_, std::memory_order_release);
+  ring_->cellsRead.store(cells_, std::memory_order_release);
+}
+
+bool RingReader::takeSleeper() {
+  return std::exchange(madeRoom_, false) && takeFlag(ring_->writerAsleep);
+}
+
+bool RingReader::sleep() {
+  asleep_ = true;
+  ring_->readerAsleep.store(1, std::memory_order_relaxed);
+  fence();
+  return !readable();
+}
+
+void RingReader::wake() {
+  if (std::exchange(asleep_, false)) ring_->readerAsleep.store(0, std::memory_order_relaxed);
+}
+
+}  // namespace tensorpipe::transport::shm

@@ -1,0 +1,88 @@
+#include <tensorpipe/wire/frame_writer.h>
+
+#include <climits>
+
+#include <tensorpipe/common/tuning.h>
+
+namespace tensorpipe::wire {
+
+void FrameWriter::borrow(iovec piece) {
+  if (piece.iov_len <= tuning::kGatherBytes) return copy(piece.iov_base, piece.iov_len);
+  queued_ += piece.iov_len;
+  pending_ += piece.iov_len;
+  // Slices of one allocation cost as one.
+  if (!segments_.empty() && segments_.back().iov_base != nullptr &&
+      static_cast<char*>(segments_.back().iov_base) + segments_.back().iov_len == piece.iov_base) {
+    segments_.back().iov_len += piece.iov_len;
+  } else {
+    segments_.push(piece);
+  }
+}
+
+size_t FrameWriter::flush(Stream& stream, size_t budget) {
+  size_t total = 0;
+  while (!segments_.empty() && total < budget) {
+    // A short tail would cost a call of its own.
+    const size_t left = budget - total;
+    const size_t offered = gather(pending_ <= left + left / 4 ? pending_ : left, IOV_MAX);
+    const size_t accepted = stream.write(gathered_);
+    advance(accepted);
+    total += accepted;
+    if (accepted < offered) break;
+  }
+  return total;
+}
+
+size_t FrameWriter::gather(size_t budget, size_t mostPieces) {
+  gathered_.clear();
+  const char* owned = owned_.data();
+  size_t total = 0;
+  for (iovec segment : segments_.all()) {
+    if (total == budget || gathered_.size() == mostPieces) break;
+    if (!segment.iov_base)
+      segment = pieceOf(std::exchange(owned, owned + segment.iov_len), segment.iov_len);
+    segment.iov_len = std::min(segment.iov_len, budget - total);
+    total += segment.iov_len;
+    gathered_.push_back(segment);
+  }
+  return total;
+}
+
+void FrameWriter::advance(size_t bytes) {
+  written_ += bytes;
+  pending_ -= bytes;
+  while (bytes > 0) {
+    iovec& segment = segments_.front();
+    const size_t length = std::min(bytes, segment.iov_len);
+    if (segment.iov_base) {
+      segment.iov_base = static_cast<char*>(segment.iov_base) + length;
+    } else {
+      owned_.pop(length);
+    }
+    segment.iov_len -= length;
+    bytes -= length;
+    if (segment.iov_len == 0) segments_.pop();
+  }
+}
+
+void FrameWriter::copyBorrowed() {
+  if (pending_ == owned_.size()) return;
+  gather(pending_, segments_.size());
+  ByteQueue all;
+  all.commit(Cursor(gathered_).drain(all.reserve(pending_), pending_));
+  owned_ = std::move(all);
+  segments_.clear();
+  segments_.push({nullptr, pending_});
+}
+
+void FrameWriter::discard() {
+  segments_.clear();
+  owned_.clear();
+  pending_ = 0;
+}
+
+void FrameWriter::trim() {
+  owned_.trim(tuning::kKeptBufferBytes);
+}
+
+}  // namespace tensorpipe::wire

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <tensorpipe/common/byte_queue.h>
+#include <tensorpipe/common/fifo.h>
+#include <tensorpipe/wire/frames.h>
+#include <tensorpipe/wire/stream.h>
+
+namespace tensorpipe::wire {
+
+// The bytes that wait for a stream. Small ones are copied, so that many frames leave in one call;
+// large ones are borrowed until they are written.
+class FrameWriter {
+ public:
+  // A frame's body, if it has one, must be added next.
+  template <class Frame>
+  void add(const Frame& frame, size_t bodyLength = 0) {
+    const size_t headLength = nop::Encoding<Frame>::Size(frame);
+    const Header header(Frame::kKind, headLength, bodyLength);
+    copy(&header, sizeof header);
+    RawWriter(owned_.reserve(headLength)).put(frame);
+    commitOwned(headLength);
+  }
+
+  void copy(const void* data, size_t length) {
+    std::memcpy(owned_.reserve(length), data, length);
+    commitOwned(length);
+  }
+
+  void borrow(iovec piece);
+
+  // Writes at most `budget` bytes, and returns how many.
+  size_t flush(Stream& stream, size_t budget);
+
+  // Afterwards nothing is borrowed.
+  void copyBorrowed();
+  // Forgets the unwritten bytes. Their positions are never reached.
+  void discard();
+  void trim();
+
+  // Positions in the stream.
+  uint64_t queued() const { return queued_; }
+  uint64_t written() const { return written_; }
+
+  bool empty() const { return segments_.empty(); }
+  size_t pending() const { return pending_; }
+  size_t copiedBytes() const { return owned_.size(); }
+
+ private:
+  void commitOwned(size_t length) {
+    owned_.commit(length);
+    queued_ += length;
+    pending_ += length;
+    if (segments_.empty() || segments_.back().iov_base != nullptr) segments_.push({nullptr, 0});
+    segments_.back().iov_len += length;
+  }
+
+  size_t gather(size_t budget, size_t mostPieces);
+  void advance(size_t bytes);
+
+  // A null base stands for the next bytes of owned_.
+  Fifo<iovec> segments_;
+  ByteQueue owned_;
+  std::vector<iovec> gathered_;
+  uint64_t queued_ = 0;
+  uint64_t written_ = 0;
+  size_t pending_ = 0;
+};
+
+}  // namespace tensorpipe::wire
