@@ -50,6 +50,14 @@ struct Chunk {
   bool abandoned = false;
 };
 
+// Cuts the next `bytes`, or what is left, off a chunk. `uncut` walks over its pieces.
+inline Chunk cutChunk(const Chunk& whole, Cursor& uncut, size_t bytes, uint64_t id) {
+  Chunk chunk{id, {}, 0, whole.place, whole.fence, whole.peerOnHost};
+  if (bytes >= whole.length) chunk.pieces.reserve(whole.pieces.size());
+  chunk.length = uncut.take(bytes, chunk.pieces);
+  return chunk;
+}
+
 // A GPU runtime. There is one of each in a process, and it is never destroyed.
 class Accelerator {
  public:

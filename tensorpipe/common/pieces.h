@@ -18,6 +18,15 @@ inline iovec pieceOf(const void* data, size_t length) {
   return {const_cast<void*>(data), length};
 }
 
+// Slices of one allocation that follow each other become one piece.
+inline void appendPiece(std::vector<iovec>& pieces, char* data, size_t length) {
+  if (!pieces.empty() && static_cast<char*>(pieces.back().iov_base) + pieces.back().iov_len == data) {
+    pieces.back().iov_len += length;
+  } else {
+    pieces.push_back({data, length});
+  }
+}
+
 inline size_t totalLength(Pieces pieces) {
   size_t total = 0;
   for (const iovec& piece : pieces) total += piece.iov_len;

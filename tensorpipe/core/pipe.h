@@ -43,6 +43,8 @@ class TP_VISIBLE Pipe final {
   // The blocking API. These run the context's engine, and so its callbacks, on the calling thread.
   // They cannot be called from a callback of the same context. A mistake fails only the call.
 
+  // No other call needs this first. It tells whether connect has worked.
+  TP_API Outcome awaitEstablished(Timeout timeout = kForever);
   TP_API Outcome send(const Message& message, Timeout timeout = kForever);
   // Describes the next message, which stays.
   TP_API Outcome peek(Descriptor& descriptor, Timeout timeout = kForever);

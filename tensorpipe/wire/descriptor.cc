@@ -35,7 +35,9 @@ class Encoder {
     const Source* source = layout_.buffers.data();
     for (const auto& payload : message.payloads) putBuffer(*source++, payload.metadata, nullptr);
     for (const auto& tensor : message.tensors) {
-      putBuffer(*source++, tensor.metadata, tensor.targetDevice ? &*tensor.targetDevice : nullptr);
+      const Device* target = tensor.targetDevice ? &*tensor.targetDevice : nullptr;
+      if (target && target->type.size() > kLongestDeviceType) return nullptr;
+      putBuffer(*source++, tensor.metadata, target);
     }
     return writer_.position();
   }

@@ -40,7 +40,7 @@ struct Layout {
 
 // At least the length of the head.
 size_t descriptorBound(const Message& message);
-// Returns the end of what it wrote.
+// Returns the end of what it wrote, or null if a target device's type is too long.
 char* encodeDescriptor(const Message& message, const Layout& layout, char* head);
 // Reuses the memory of both results.
 Error decodeDescriptor(std::string_view head, const Limits& limits, Descriptor& descriptor,

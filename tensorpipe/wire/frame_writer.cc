@@ -10,13 +10,7 @@ void FrameWriter::borrow(iovec piece) {
   if (piece.iov_len <= tuning::kGatherBytes) return copy(piece.iov_base, piece.iov_len);
   queued_ += piece.iov_len;
   pending_ += piece.iov_len;
-  // Slices of one allocation cost as one.
-  if (!segments_.empty() && segments_.back().iov_base != nullptr &&
-      static_cast<char*>(segments_.back().iov_base) + segments_.back().iov_len == piece.iov_base) {
-    segments_.back().iov_len += piece.iov_len;
-  } else {
-    segments_.push(piece);
-  }
+  segments_.push(piece);
 }
 
 size_t FrameWriter::flush(Stream& stream, size_t budget) {

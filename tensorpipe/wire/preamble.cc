@@ -28,6 +28,10 @@ std::string preamble(uint16_t version) {
   return std::string(kMagic).append(reinterpret_cast<const char*>(&version), sizeof version);
 }
 
+bool isOtherVersion(std::string_view bytes) {
+  return bytes.size() == kPreambleBytes && bytes.starts_with(kMagic) && bytes != preamble();
+}
+
 Error checkPreamble(std::string_view bytes) {
   if (!kMagic.starts_with(bytes.substr(0, kMagic.size()))) {
     if (!mayBeUpstream(bytes)) {

@@ -16,5 +16,6 @@ std::string preamble(uint16_t version = kVersion);
 
 // Fails as soon as the bytes so far cannot begin this version's preamble, and says who sent them.
 Error checkPreamble(std::string_view bytes);
+bool isOtherVersion(std::string_view bytes);
 
 }  // namespace tensorpipe::wire

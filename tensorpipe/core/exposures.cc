@@ -1,0 +1,193 @@
+#include <tensorpipe/core/exposures.h>
+
+namespace tensorpipe::core {
+
+namespace {
+
+Error badRequest() {
+  return describe<ProtocolError>("the peer asked for buffers that are not on offer");
+}
+
+}  // namespace
+
+Error Exposures::onRequest(const wire::Request& request, Op* op) {
+  Route* route = link_.routeAt(request.route);
+  if (!op || !route || request.load != ++lastId_) return badRequest();
+  Load fresh{*op, *route, request.runs};
+  if (Error error = claim(fresh)) return error;
+  Load& load = loads_.emplace(request.load, std::move(fresh)).first->second;
+  op->jobs++;
+  load.whole.id = wire::chunkId(request.load, 0);
+  load.whole.peerOnHost = request.targetOnHost;
+  load.uncut = Cursor(load.whole.pieces);
+
+  // The receiver's word is not enough to hand GPU memory to a channel for host memory.
+  if (!route->channel->needsLocator()) {
+    if (load.whole.place.accelerator) return badRequest();
+    load.pace.window = std::numeric_limits<size_t>::max();
+  } else {
+    load.pace = route->channel->pace(load.whole);
+    load.pace.window = std::clamp<size_t>(load.pace.window, 1, wire::kMostOpenChunks);
+    load.pace.chunkBytes =
+        std::max(load.pace.chunkBytes, (load.whole.length >> wire::kChunkNumberBits) + 1);
+  }
+  route->waitingLoads.push(request.load);
+  mark(request.load);
+  return {};
+}
+
+Error Exposures::claim(Load& load) {
+  std::vector<Item>& items = load.op.items;
+  if (load.runs.empty() || load.runs.size() % 2 != 0 || load.runs[0] >= items.size()) {
+    return badRequest();
+  }
+  load.whole = load.op.chunkIn(items[load.runs[0]].place);
+  for (size_t run = 0; run < load.runs.size(); run += 2) {
+    const size_t first = load.runs[run];
+    const size_t count = load.runs[run + 1];
+    if (count == 0 || first + count > items.size()) return badRequest();
+    for (Item& item : std::span(items).subspan(first, count)) {
+      if (std::exchange(item.claimed, true) || item.place != load.whole.place) return badRequest();
+      load.whole.pieces.push_back({item.data, item.length});
+      load.whole.length += item.length;
+    }
+  }
+  return {};
+}
+
+Error Exposures::onTaken(const wire::Taken& taken) {
+  const auto entry = loads_.find(wire::loadOf(taken.chunk));
+  // This frame has crossed a Decline.
+  if (entry == loads_.end() || entry->second.abandoned) return {};
+  Load& load = entry->second;
+  const auto exposure = std::ranges::find(load.chunks, taken.chunk,
+                                          [](const Exposure& each) { return each.chunk.id; });
+  if (exposure == load.chunks.end() || exposure->state != Exposure::State::kOffered) {
+    return describe<ProtocolError>("the peer took a chunk that was not offered");
+  }
+  exposure->state = Exposure::State::kTaken;
+  load.takenBytes += exposure->chunk.length;
+  if (load.route.channel->needsConfirmation()) {
+    link_.send(wire::Confirm{taken.chunk});
+    load.op.end = link_.open ? link_.writer.queued() : std::numeric_limits<uint64_t>::max();
+  }
+  mark(entry->first);
+  return {};
+}
+
+void Exposures::onCancel(const wire::Cancel& cancel) {
+  const auto entry = loads_.find(cancel.load);
+  if (entry == loads_.end()) return;
+  entry->second.route.passOver("at the peer: " + printable(cancel.reason));
+  abandon(entry->first, entry->second);
+}
+
+void Exposures::abandonAll() {
+  for (auto& [id, load] : loads_) {
+    if (load.takenBytes < load.whole.length) abandon(id, load);
+  }
+}
+
+void Exposures::abandon(uint64_t id, Load& load) {
+  if (std::exchange(load.abandoned, true)) return;
+  for (size_t run = 0; run < load.runs.size(); run += 2) {
+    for (Item& item : std::span(load.op.items).subspan(load.runs[run], load.runs[run + 1])) {
+      item.claimed = false;
+    }
+  }
+  for (Exposure& exposure : load.chunks) {
+    if (exposure.state >= Exposure::State::kTaken) continue;
+    exposure.chunk.abandoned = true;
+    if (exposure.state == Exposure::State::kExposing) load.route.channel->abandon(exposure.chunk);
+  }
+  mark(id);
+}
+
+void Exposures::mark(uint64_t id) {
+  if (marked_.empty() || marked_.back() != id) marked_.push(id);
+  link_.surroundings.requestFlush();
+}
+
+void Exposures::step(uint64_t id) {
+  using State = Exposure::State;
+  const auto entry = loads_.find(id);
+  if (entry == loads_.end()) return;
+  Load& load = entry->second;
+  Route& route = load.route;
+  if (load.failure && !load.abandoned) {
+    route.passOver(load.failure.what());
+    link_.send(wire::Decline{id, load.failure.what()});
+    abandon(id, load);
+  }
+
+  bool inOrder = true;
+  for (Exposure& exposure : load.chunks) {
+    inOrder = inOrder && exposure.state != State::kExposing;
+    if (exposure.state == State::kExposed && inOrder && !load.abandoned) {
+      exposure.state = State::kOffered;
+      if (route.channel->needsLocator()) {
+        link_.send(wire::Offer{exposure.chunk.id, exposure.chunk.length, std::move(exposure.locator)});
+      }
+    }
+    const bool open = exposure.state == State::kExposed || exposure.state == State::kOffered;
+    if (exposure.state == State::kTaken || (open && load.abandoned)) {
+      exposure.state = State::kWithdrawing;
+      route.channel->withdraw(exposure.chunk, [this, &exposure] {
+        exposure.state = State::kGone;
+        mark(wire::loadOf(exposure.chunk.id));
+      });
+    }
+  }
+  route.exposed -= load.chunks.remove_if([](const Exposure& each) { return each.state == State::kGone; });
+
+  if (load.chunks.empty() && (load.abandoned || load.takenBytes == load.whole.length)) {
+    if (!load.abandoned) {
+      load.op.heldLeft -= load.whole.pieces.size();
+      load.op.noteRoute(route.report.name);
+      route.report.sent.buffers += load.whole.pieces.size();
+      route.report.sent.bytes += load.whole.length;
+    }
+    load.op.jobs--;
+    loads_.erase(entry);
+  }
+  fillWindow(route);
+}
+
+void Exposures::fillWindow(Route& route) {
+  while (!route.waitingLoads.empty()) {
+    const auto entry = loads_.find(route.waitingLoads.front());
+    Load* load = entry == loads_.end() ? nullptr : &entry->second;
+    if (!load || load->abandoned || load->failure || load->cutBytes == load->whole.length) {
+      route.waitingLoads.pop();
+    } else if (route.exposed < load->pace.window) {
+      exposeNext(entry->first, *load);
+    } else {
+      return;
+    }
+  }
+}
+
+void Exposures::exposeNext(uint64_t id, Load& load) {
+  Exposure& exposure = load.chunks.emplace_back(
+      Exposure{cutChunk(load.whole, load.uncut, load.pace.chunkBytes, wire::chunkId(id, load.chunksCut++))});
+  load.cutBytes += exposure.chunk.length;
+  load.route.exposed++;
+  load.route.channel->expose(
+      exposure.chunk, [this, id, &load, &exposure](const Error& error, std::string locator) {
+        exposure.state = error ? Exposure::State::kGone : Exposure::State::kExposed;
+        exposure.locator = std::move(locator);
+        if (!load.failure) load.failure = error;
+        mark(id);
+      });
+}
+
+void Exposures::report(PipeInfo& info) const {
+  if (loads_.empty()) return;
+  const Load& load = loads_.begin()->second;
+  const bool exposing = !load.chunks.empty() && load.chunks.front().state == Exposure::State::kExposing;
+  info.pending.push_back(concat("sending over ", load.route.report.name, ": ", load.takenBytes, " of ",
+                                load.whole.length, " bytes taken; waiting for ",
+                                exposing ? "this side's stream or channel" : "the peer"));
+}
+
+}  // namespace tensorpipe::core

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <tensorpipe/core/pulls.h>
+#include <tensorpipe/core/uploads.h>
+
+namespace tensorpipe::core {
+
+// A pipe's reads. A message that a read is waiting for goes from the stream straight into the
+// reader's buffers. Others are spilled here, as raw frames, when the stream must be drained.
+class Inbox {
+ public:
+  Inbox(Link& link, Pulls& pulls, Uploads& uploads)
+      : link_(link), pulls_(pulls), uploads_(uploads) {}
+
+  // An operation that takes or describes the next message.
+  void add(Op& op) { waiting_.push(&op); }
+  // The read of the message that has been described. On an error it is only kept, to be failed.
+  Error addRead(Op& op);
+  bool withdraw(Op& op) { return waiting_.remove(&op); }
+
+  // Checks a message's header, before its head takes any memory.
+  Error admit(wire::Header header) const;
+  // Whether the stream's next message, or the rest of its current one, would need no spilling.
+  bool wantsMessage() const { return !hasMessage_ && spill_.empty() && !waiting_.empty(); }
+  bool wantsBody() const { return filling_ != nullptr && spill_.empty(); }
+
+  Error onMessage(wire::Header header, std::string_view head);
+  size_t readBody(wire::FrameReader& reader, size_t most);
+
+  // Gives the waiting operations what has been spilled.
+  Error serve();
+  // Finishes the reads that are complete.
+  void settle();
+  // The error that the pipe must fail with, once the earlier reads are done.
+  Error failure() const {
+    return !reading_.empty() && reading_.front()->jobs == 0 ? reading_.front()->error : Error();
+  }
+
+  // Gives up the message that is being read from the stream, which will bring no more.
+  void cutOff(const Error& error);
+  // Nothing may be touching their buffers.
+  void failAll(const Error& error);
+
+  bool idle() const { return waiting_.empty() && reading_.empty(); }
+  // A read has its message, and is not done.
+  bool busy() const { return !reading_.empty(); }
+  // A read waits for a message that has not arrived, and all earlier ones are done.
+  bool starved() const { return !waiting_.empty() && reading_.empty() && !hasMessage_; }
+  // Grows whenever an operation finishes.
+  uint64_t finishedOps() const { return finishedOps_; }
+  void trim();
+  void report(PipeInfo& info) const;
+
+ private:
+  Error open(wire::Header header, std::string_view head);
+  void offerMessage();
+  Error checkFit(const Op& op) const;
+  void fillResult(Op& op);
+  void beginRead(Op& op);
+  void endBody();
+  void finish(Op& op);
+
+  Link& link_;
+  Pulls& pulls_;
+  Uploads& uploads_;
+  Fifo<Op*> waiting_;
+  Fifo<Op*> reading_;
+  ByteQueue spill_;
+
+  // The first unread message, from when its head is decoded until its body has been read.
+  bool hasMessage_ = false;
+  // readDescriptor has handed it out, and read must come next.
+  bool described_ = false;
+  Descriptor descriptor_;
+  wire::Layout layout_;
+  size_t frameLength_ = 0;
+  size_t bodyLeft_ = 0;
+  Op* filling_ = nullptr;
+  Cursor cursor_;
+
+  uint64_t nextSequence_ = 0;
+  uint64_t received_ = 0;
+  uint64_t finishedOps_ = 0;
+  // Bytes of message frames that have not been given back as credit, and those of them that could.
+  size_t uncredited_ = 0;
+  size_t consumed_ = 0;
+};
+
+}  // namespace tensorpipe::core

@@ -1,0 +1,171 @@
+#include <tensorpipe/core/pipe_state.h>
+
+#include <sys/socket.h>
+
+#include <tensorpipe/common/log.h>
+#include <tensorpipe/core/error.h>
+
+namespace tensorpipe::core {
+
+namespace {
+
+// How long a closed pipe goes on trying to tell its peer.
+constexpr std::chrono::seconds kLingerTime{2};
+
+}  // namespace
+
+PipeState::PipeState(std::shared_ptr<ContextState> context, channel::Endpoint endpoint,
+                     std::string remoteName)
+    : Poller(context->engine()),
+      context_(std::move(context)),
+      endpoint_(endpoint),
+      remoteName_(std::move(remoteName)),
+      protocol_(*this, context_->limits()) {}
+
+void PipeState::dial(const Error& error, const Dialer::Request& request) {
+  if (error || !context_->enroll(shared_from_this())) {
+    retired_ = true;
+    protocol_.fail(error ? error : makeError<ContextClosedError>());
+    return protocol_.flush();
+  }
+  request_ = request;
+  dialer_ = std::make_unique<Dialer>(engine(), context_->limits(), request,
+                                     [this](const Error& failure, Handshake& handshake) {
+                                       dialer_.reset();
+                                       failure ? protocol_.fail(failure) : establish(handshake);
+                                     });
+}
+
+void PipeState::adopt(Handshake& handshake, std::string key) {
+  context_->enroll(shared_from_this());
+  request_.key = std::move(key);
+  establish(handshake);
+}
+
+void PipeState::establish(Handshake& handshake) {
+  handshake_ = std::move(handshake);
+  logDecision("the pipe to \"", printable(remoteName_), "\" uses ", printable(handshake_.transport));
+  inlineBytes_ = std::min(connection().inlineBytes(), tuning::kInlineMessageBytes);
+  connection().setUser(this);
+  protocol_.establish(connection(), handshake_.backends->routes(), std::exchange(handshake_.peer, {}));
+  activate();
+}
+
+void PipeState::begin(Op& op) {
+  const bool isWrite = op.kind == Op::Kind::kWrite;
+  if (op.classic || isWrite) op.count(engine());
+  if (handshake_.connection && (!isWrite || op.heldLeft > 0)) anticipate();
+  protocol_.submit(op);
+}
+
+void PipeState::close() {
+  dialer_.reset();
+  protocol_.close();
+}
+
+void PipeState::finish(Op& op) {
+  if (op.trace) reportTrace(op);
+  op.finish(engine());
+}
+
+void PipeState::reportTrace(Op& op) const {
+  const auto trace = std::move(op.trace);
+  trace::Activity& activity = trace->activity;
+  activity.pipe = handshake_.pipeId;
+  activity.dialled = endpoint_ == channel::Endpoint::kConnect;
+  activity.remoteName = remoteName_;
+  activity.done = loop::Clock::now();
+  if (activity.started == trace::Activity::Time()) activity.started = activity.done;
+  activity.error = op.error;
+  trace::report(activity, trace->range);
+}
+
+void PipeState::requestFlush() {
+  if (!retired_) scheduleFlush();
+}
+
+void PipeState::defer(std::function<void()> task) {
+  engine().defer([self = shared_from_this(), task = std::move(task)] { task(); });
+}
+
+Error PipeState::issueTicket(channel::Host::Joined joined, std::string& ticket,
+                             channel::Host::Pending& pending) {
+  std::shared_ptr<Pass> pass;
+  if (Error error = context_->doorkeeper().issue({request_.key, std::move(joined)}, pass)) return error;
+  ticket = pass->ticket;
+  pending = std::move(pass);
+  return {};
+}
+
+channel::Host::Pending PipeState::join(transport::Context* transport, const std::string& address,
+                                       const std::string& ticket, channel::Host::Joined joined) {
+  auto knock = std::make_shared<std::optional<Knock>>();
+  const Limits& limits = context_->limits();
+  knock->emplace(
+      engine(), limits, limits.handshakeTime / kUpgradeShareOfTime,
+      transport ? transport->connect(address) : request_.transport->context->connect(request_.address),
+      Challenge{.key = request_.key, .ticket = ticket},
+      [&self = *knock, joined = std::move(joined)](const Error& error, wire::Welcome& /*empty*/) {
+        joined(error, self->dialogue().release());
+      });
+  return knock;
+}
+
+bool PipeState::poll() {
+  const bool worked = protocol_.poll();
+  if (protocol_.finished()) windDown();
+  return worked;
+}
+
+loop::Poller::Armed PipeState::arm() {
+  if (protocol_.rest() || !connection().arm(protocol_.interest())) return Armed::kBusy;
+  // Nothing signals that the peer's host has acknowledged the last bytes.
+  return protocol_.finished() && protocol_.allWritten() ? Armed::kCannot : Armed::kYes;
+}
+
+void PipeState::disarm() {
+  connection().disarm();
+}
+
+void PipeState::flush() {
+  // A visitor keeps nobody waiting, and what it leaves costs a wake-up.
+  protocol_.flush(engine().driving() ? tuning::kBytesPerTurn : tuning::kInlineMessageBytes);
+  if (protocol_.peerEnded() && !std::exchange(answeredGoodbye_, true)) {
+    // The peer lingers until its last bytes are acknowledged, which TCP would put off.
+    shutdown(connection().socket(), SHUT_WR);
+  }
+  if (protocol_.finished()) return windDown();
+  if (protocol_.needsPolling()) activate();
+}
+
+void PipeState::windDown() {
+  if (!handshake_.connection || protocol_.peerEnded() || connection().readError() ||
+      connection().writeError() || (protocol_.allWritten() && connection().settled())) {
+    return retire();
+  }
+  if (linger_.running()) return;
+  linger_.start(engine(), kLingerTime, [this] { retire(); });
+  activate();
+}
+
+void PipeState::retire() {
+  if (std::exchange(retired_, true)) return;
+  logDecision("the pipe to \"", printable(remoteName_), "\" has ended: ", protocol_.error().what());
+  dialer_.reset();
+  linger_.cancel();
+  if (handshake_.connection) connection().setUser(nullptr);
+  handshake_.connection.reset();
+  deactivate();
+  context_->release(*this);
+}
+
+PipeInfo PipeState::info() const {
+  PipeInfo info{remoteName_};
+  info.transport = handshake_.transport;
+  info.passedOverTransports = handshake_.passedOverTransports;
+  protocol_.report(info);
+  if (handshake_.connection) handshake_.connection->report(info);
+  return info;
+}
+
+}  // namespace tensorpipe::core

@@ -1,0 +1,206 @@
+#include <tensorpipe/core/prepare.h>
+
+#include <algorithm>
+
+#include <tensorpipe/common/errors.h>
+#include <tensorpipe/common/tuning.h>
+#include <tensorpipe/share/registry.h>
+#include <tensorpipe/wire/frames.h>
+
+namespace tensorpipe::core {
+
+namespace {
+
+// Finds where an operation's GPU buffers are, and marks the work that is on their streams.
+class GpuBuffers {
+ public:
+  // An item of unknown length comes with a length of 1.
+  Error locate(const Buffer& buffer, Item& item) {
+    const DeviceMemory memory = buffer.deviceMemory();
+    if (!memory.accelerator) return describe<LogicError>("its type of buffer is not supported");
+    item.data = static_cast<char*>(memory.ptr);
+    item.place = {memory.accelerator, 0};
+    if (!item.data) return {};
+    if (uses_.empty() || uses_[last_].accelerator != memory.accelerator) select(memory.accelerator);
+    Use& use = uses_[last_];
+    if (item.data < use.region.begin || item.data >= use.region.end ||
+        item.length > static_cast<size_t>(use.region.end - item.data)) {
+      if (Error error = use.accelerator->locate(item.data, item.length, use.region)) {
+        use.region = {};
+        return item.length > 0 ? error : Error();
+      }
+    }
+    item.place.device = use.region.device;
+    const Accelerator::Stream stream{item.place.device, memory.stream};
+    if (std::find(use.streams.rbegin(), use.streams.rend(), stream) == use.streams.rend()) {
+      use.streams.push_back(stream);
+    }
+    return {};
+  }
+
+  Error record(Op& op) const {
+    for (const Use& use : uses_) {
+      if (use.streams.empty()) continue;
+      auto& fence = op.fences.emplace_back(use.accelerator, nullptr).second;
+      if (Error error = use.accelerator->record(use.streams, fence)) return error;
+    }
+    return {};
+  }
+
+ private:
+  struct Use {
+    Accelerator* accelerator;
+    Accelerator::Region region;
+    std::vector<Accelerator::Stream> streams;
+  };
+
+  void select(Accelerator* accelerator) {
+    last_ = std::ranges::find(uses_, accelerator, &Use::accelerator) - uses_.begin();
+    if (last_ == uses_.size()) uses_.push_back({accelerator, {}, {}});
+  }
+
+  std::vector<Use> uses_;
+  size_t last_ = 0;
+};
+
+[[gnu::cold]] Error mistake(const Op& op, size_t index, const std::string& what) {
+  return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ", what);
+}
+
+char* hostAddress(const Buffer& buffer) {
+  return static_cast<char*>(buffer.deviceMemory().ptr);
+}
+
+Error listBuffers(Op& op, const Message& message) {
+  op.payloads = message.payloads.size();
+  op.items.resize(op.payloads + message.tensors.size());
+  Item* item = op.items.data();
+  for (const auto& payload : message.payloads) {
+    *item++ = {static_cast<char*>(payload.data), payload.length};
+  }
+  GpuBuffers gpu;
+  for (const auto& tensor : message.tensors) {
+    item->length = tensor.length;
+    if (tensor.buffer.isCpu()) {
+      item->data = hostAddress(tensor.buffer);
+    } else if (Error error = gpu.locate(tensor.buffer, *item)) {
+      return mistake(op, item - op.items.data(), error.what());
+    }
+    item++;
+  }
+  for (size_t index = 0; index < op.items.size(); index++) {
+    if (!op.items[index].data && op.items[index].length > 0) {
+      return mistake(op, index, concat("a null pointer with a length of ", op.items[index].length));
+    }
+  }
+  return gpu.record(op);
+}
+
+// The length up to which a host buffer goes in the message's own frame.
+size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
+  size_t all = 0;
+  size_t small = 0;
+  for (const Item& item : items) {
+    if (item.place.accelerator) continue;
+    all += std::min(item.length, inlineBytes + 1);
+    if (item.length <= tuning::kInlineBufferBytes) small += item.length;
+  }
+  if (all <= inlineBytes) return all;
+  return small <= inlineBytes ? tuning::kInlineBufferBytes : 0;
+}
+
+// Fills the layout and the body, and leaves in the items only those that are held back.
+Error place(Op& op, size_t inlineBytes) {
+  wire::Layout& layout = op.layout;
+  layout.clear();
+  layout.payloads = op.payloads;
+  layout.buffers.resize(op.items.size());
+  const size_t longest = longestInline(op.items, inlineBytes);
+  Place place;
+  uint16_t device = 0;
+  size_t held = 0;
+  for (size_t index = 0; index < op.items.size(); index++) {
+    const Item& item = op.items[index];
+    if (item.place != place) {
+      place = item.place;
+      if (!layout.indexOf(place.accelerator ? place.accelerator->deviceType() : "cpu", place.device,
+                          device)) {
+        return mistake(op, index, "the message spans too many devices");
+      }
+    }
+    if (__builtin_add_overflow(layout.bytes, item.length, &layout.bytes)) {
+      return mistake(op, index, concat("a length of ", item.length, " is impossible"));
+    }
+    wire::Source& source = layout.buffers[index];
+    source = {item.length, device, item.length > (place.accelerator ? 0 : longest)};
+    if (source.held) {
+      source.shareable = !place.accelerator && share::contains(item.data, item.length);
+      op.items[held++] = item;
+    } else if (item.length > 0) {
+      layout.inlineBytes += item.length;
+      appendPiece(op.body, item.data, item.length);
+    }
+  }
+  op.items.resize(held);
+  op.heldLeft = held;
+  return {};
+}
+
+}  // namespace
+
+Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
+  if (Error error = listBuffers(op, message)) return error;
+  if (Error error = place(op, inlineBytes)) return error;
+  const size_t bodyLength = op.layout.inlineBytes;
+  const bool gathers = bodyLength <= op.body.size() * tuning::kGatherBytes;
+  char* const start = op.frame.reserve(sizeof(wire::Header) + wire::descriptorBound(message) +
+                                       (gathers ? bodyLength : 0));
+  char* const head = start + sizeof(wire::Header);
+  char* end = wire::encodeDescriptor(message, op.layout, head);
+  if (!end) {
+    return describe<LogicError>("a targetDevice's type has more than ", wire::kLongestDeviceType,
+                                " bytes");
+  }
+  const size_t headLength = end - head;
+  if (headLength > wire::Header::kLongestHead) {
+    return describe<LogicError>("the message has ", headLength, " bytes of metadata, and at most ",
+                                wire::Header::kLongestHead, " fit (Limits::metadataBytes)");
+  }
+  const wire::Header header(wire::Kind::kMessage, headLength, bodyLength);
+  std::memcpy(start, &header, sizeof header);
+  if (gathers) {
+    end += Cursor(op.body).drain(end, bodyLength);
+    op.body.clear();
+  }
+  op.frame.commit(end - start);
+  return {};
+}
+
+Error prepareRead(Op& op, const Allocation& allocation) {
+  op.payloads = allocation.payloads.size();
+  op.items.resize(op.payloads + allocation.tensors.size());
+  Item* item = op.items.data();
+  for (const auto& payload : allocation.payloads) item++->data = static_cast<char*>(payload.data);
+  GpuBuffers gpu;
+  for (const auto& tensor : allocation.tensors) {
+    item->length = 1;
+    if (tensor.buffer.isCpu()) {
+      item->data = hostAddress(tensor.buffer);
+    } else if (Error error = gpu.locate(tensor.buffer, *item)) {
+      item->data = nullptr;
+      op.addressError = error;
+    }
+    item++;
+  }
+  return gpu.record(op);
+}
+
+Error prepareRecvInto(Op& op, const Message& message) {
+  return listBuffers(op, message);
+}
+
+std::string nameOfBuffer(size_t index, size_t payloads) {
+  return index < payloads ? concat("payload ", index) : concat("tensor ", index - payloads);
+}
+
+}  // namespace tensorpipe::core

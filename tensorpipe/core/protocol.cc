@@ -1,0 +1,218 @@
+#include <tensorpipe/core/protocol.h>
+
+#include <tensorpipe/core/error.h>
+
+namespace tensorpipe::core {
+
+namespace {
+
+// Far above the answers that any honest peer can have outstanding.
+constexpr size_t kMostUnreadAnswers = 256 * tuning::kMiB;
+
+}  // namespace
+
+wire::Terms termsOf(const Limits& limits, const std::vector<RouteSpec>& routes) {
+  wire::Terms terms{limits.metadataBytes, limits.tensorsPerMessage, limits.messageBytes,
+                    limits.unreadBytes};
+  for (const RouteSpec& route : routes) terms.routes.push_back(route.problem.empty() ? route.kind : "");
+  return terms;
+}
+
+void Protocol::establish(wire::Stream& stream, const std::vector<RouteSpec>& routes,
+                         const wire::Terms& peer) {
+  stream_ = &stream;
+  reader_.emplace(stream, wire::FrameReader::Mode::kReadAhead);
+  link_.open = true;
+  outbox_.setTerms(peer);
+  for (const RouteSpec& spec : routes) {
+    link_.routes.push_back(std::make_unique<Route>(link_, spec, peer.routes));
+  }
+  while (!awaitingReady_.empty()) link_.surroundings.finish(*awaitingReady_.pop());
+  link_.surroundings.requestFlush();
+}
+
+void Protocol::submit(Op& op) {
+  if (finished_) return finishWith(op, error_);
+  if (op.kind == Op::Kind::kWrite) {
+    outbox_.add(op);
+    link_.surroundings.requestFlush();
+  } else if (op.kind != Op::Kind::kReady) {
+    submitRead(op);
+  } else if (stream_ || error_) {
+    finishWith(op, error_);
+  } else {
+    awaitingReady_.push(&op);
+  }
+}
+
+void Protocol::submitRead(Op& op) {
+  if (callbacksFail_ && op.classic) return finishWith(op, peerError_);
+  if (op.kind != Op::Kind::kRead || error_) {
+    inbox_.add(op);
+  } else if (Error mistake = inbox_.addRead(op)) {
+    return fail(mistake);
+  }
+  if (error_ || !stream_) return;
+  draining_ = false;
+  if (Error error = inbox_.serve()) return fail(error);
+  if (reader_->hasBuffered()) receive(/*useStream=*/false);
+  if (peerError_ || inbox_.failure()) link_.surroundings.requestFlush();
+}
+
+bool Protocol::withdraw(Op& op) {
+  if (!outbox_.withdraw(op) && !inbox_.withdraw(op) && !awaitingReady_.remove(&op)) return false;
+  finishWith(op, makeError<CancelledError>());
+  link_.surroundings.requestFlush();
+  return true;
+}
+
+void Protocol::finishWith(Op& op, const Error& error) {
+  op.error = error;
+  link_.surroundings.finish(op);
+}
+
+bool Protocol::poll() {
+  if (!stream_) return false;
+  const auto progress = [&] { return steps_ + reader_->received() + link_.writer.written(); };
+  const uint64_t before = progress();
+  receive(/*useStream=*/true);
+  if (!link_.writer.empty() || outbox_.awaitsDelivery()) {
+    const bool awaitedDelivery = outbox_.awaitsDelivery();
+    flush();
+    steps_ += awaitedDelivery && !outbox_.awaitsDelivery() ? 1 : 0;
+  }
+  return progress() != before;
+}
+
+bool Protocol::rest() {
+  if (!stream_) return false;
+  if (!std::exchange(draining_, true) && poll()) return true;
+  reader_->trim();
+  inbox_.trim();
+  link_.writer.trim();
+  return false;
+}
+
+transport::Connection::Interest Protocol::interest() const {
+  return {.input = !reader_->ended(),
+          .room = !link_.writer.empty(),
+          .delivery = outbox_.awaitsDelivery() && link_.open};
+}
+
+bool Protocol::needsPolling() const {
+  if (!stream_) return false;
+  return !link_.writer.empty() || (link_.open ? outbox_.awaitsDelivery() : !peerError_);
+}
+
+void Protocol::flush(size_t budget) {
+  exposures_.advance();
+  pulls_.advance();
+  uploads_.advance();
+  if (stream_) send(budget);
+  settle();
+}
+
+void Protocol::send(size_t budget) {
+  wire::FrameWriter& writer = link_.writer;
+  for (bool accepting = true;;) {
+    while (link_.open && writer.pending() < tuning::kWriteAheadBytes) {
+      const bool fedMessage = outbox_.feedOne();
+      if (!link_.bulk.feedOne() && !fedMessage) break;
+    }
+    if (writer.empty() || !accepting) break;
+    budget -= std::min(budget, writer.flush(*stream_, budget));
+    accepting = writer.empty() && budget > 0;
+  }
+  if (stream_->writeError()) {
+    // Only the input tells whether the peer closed or died.
+    link_.open = false;
+    writer.discard();
+  } else if (writer.copiedBytes() > kMostUnreadAnswers) {
+    fail(describe<ProtocolError>("the peer keeps asking, and does not read the answers"));
+  }
+}
+
+void Protocol::settle() {
+  if (finished_) return;
+  if (!error_) {
+    if (stream_) outbox_.settle(*stream_);
+    inbox_.settle();
+    if (peerError_ && !outbox_.empty()) failWritesOnceReadsRest();
+    if (peerError_) inbox_.cutOff(peerError_);
+    Error error = inbox_.failure();
+    if (!error) error = outbox_.mistake();
+    if (!error && peerError_ && inbox_.starved()) error = peerError_;
+    if (error) fail(error);
+    return;
+  }
+  if (!exposures_.idle() || !pulls_.idle() || !uploads_.idle()) return;
+  finished_ = true;
+  while (!awaitingReady_.empty()) finishWith(*awaitingReady_.pop(), error_);
+  inbox_.failAll(error_);
+  outbox_.failAll(error_);
+  for (const auto& route : link_.routes) route->channel.reset();
+}
+
+// The first error sticks, so a reader that re-arms from its callbacks is served before it comes.
+void Protocol::failWritesOnceReadsRest() {
+  if (std::exchange(checkingReads_, true)) return;
+  link_.surroundings.defer([this, finishedBefore = inbox_.finishedOps()] {
+    checkingReads_ = false;
+    if (error_ || !exposures_.idle()) return;
+    if (inbox_.finishedOps() != finishedBefore) return link_.surroundings.requestFlush();
+    if (!inbox_.busy()) callbacksFail_ |= outbox_.failAll(peerError_);
+    // These wait for a read that can no longer succeed.
+    if (callbacksFail_ && !inbox_.idle()) fail(peerError_);
+  });
+}
+
+void Protocol::close() {
+  if (error_) return;
+  // What can leave now still does.
+  flush(tuning::kInlineMessageBytes);
+  stop(makeError<PipeClosedError>(), "");
+}
+
+void Protocol::fail(const Error& error) {
+  if (!error_) stop(error, error.what());
+}
+
+void Protocol::stop(const Error& error, const std::string& reason) {
+  if (error_) return;
+  if (stream_) outbox_.settle(*stream_);
+  error_ = callbacksFail_ ? peerError_ : error;
+  link_.writer.copyBorrowed();
+  link_.send(wire::Goodbye{reason});
+  link_.open = false;
+  inbox_.cutOff(error_);
+  exposures_.abandonAll();
+  pulls_.end(error_);
+  uploads_.abandonAll();
+  link_.surroundings.requestFlush();
+}
+
+channel::Channel* Protocol::channel(std::string_view kind) const {
+  for (const auto& route : link_.routes) {
+    if (route->kind == kind && !error_) return route->channel.get();
+  }
+  return nullptr;
+}
+
+void Protocol::report(PipeInfo& info) const {
+  info.state = stream_ ? "established" : "connecting";
+  if (error_ || peerError_) info.state = (error_ ? error_ : peerError_).what();
+  info.routes.push_back(link_.inlined);
+  for (const auto& route : link_.routes) {
+    info.routes.push_back(route->report);
+    if (route->channel) route->channel->report(info);
+  }
+  info.counters["unwritten_bytes"] = link_.writer.pending();
+  if (!stream_ && !error_) info.pending.emplace_back("the handshake is not over");
+  outbox_.report(info);
+  exposures_.report(info);
+  inbox_.report(info);
+  pulls_.report(info);
+  if (!uploads_.idle()) info.pending.emplace_back("a read waits for its copy to the GPU");
+}
+
+}  // namespace tensorpipe::core
