@@ -20,7 +20,8 @@ inline iovec pieceOf(const void* data, size_t length) {
 
 // Slices of one allocation that follow each other become one piece.
 inline void appendPiece(std::vector<iovec>& pieces, char* data, size_t length) {
-  if (!pieces.empty() && static_cast<char*>(pieces.back().iov_base) + pieces.back().iov_len == data) {
+  if (!pieces.empty() &&
+      static_cast<char*>(pieces.back().iov_base) + pieces.back().iov_len == data) {
     pieces.back().iov_len += length;
   } else {
     pieces.push_back({data, length});

@@ -39,7 +39,8 @@ Backends::Backends() {
   listRoutes();
 }
 
-void Backends::add(int64_t priority, std::string name, std::shared_ptr<transport::Context> context) {
+void Backends::add(int64_t priority, std::string name,
+                   std::shared_ptr<transport::Context> context) {
   insert(transports_, "transport", priority, std::move(name), std::move(context));
   listRoutes();
 }
@@ -67,7 +68,8 @@ void Backends::listRoutes() {
 
 // Peers match routes by kind, so only the best of each is kept.
 void Backends::addRoute(RouteSpec route) {
-  if (std::ranges::count(routes_, route.kind, &RouteSpec::kind) == 0) routes_.push_back(std::move(route));
+  if (std::ranges::count(routes_, route.kind, &RouteSpec::kind) == 0)
+    routes_.push_back(std::move(route));
 }
 
 void Backends::addRouteAheadOf(std::initializer_list<std::string_view> kinds,
@@ -80,8 +82,10 @@ void Backends::addRouteAheadOf(std::initializer_list<std::string_view> kinds,
 
 std::vector<BackendInfo> Backends::info() const {
   std::vector<BackendInfo> list;
-  for (const auto& each : transports_) list.push_back({each.name, true, each.priority, each.problem});
-  for (const auto& each : channels_) list.push_back({each.name, false, each.priority, each.problem});
+  for (const auto& each : transports_)
+    list.push_back({each.name, true, each.priority, each.problem});
+  for (const auto& each : channels_)
+    list.push_back({each.name, false, each.priority, each.problem});
   return list;
 }
 
@@ -90,12 +94,14 @@ Error Backends::findScheme(std::string_view scheme, const Transport*& transport)
   transport = wanted.empty() || wanted == "tcp" ? findKind("uv") : nullptr;
   std::string names;
   for (const Transport& each : transports_) {
-    if (lowerCase(each.name) == wanted && (!transport || transport->name != scheme)) transport = &each;
+    if (lowerCase(each.name) == wanted && (!transport || transport->name != scheme))
+      transport = &each;
     names += (names.empty() ? "" : ", ") + printable(each.name);
   }
   if (!transport) {
     return describe<LogicError>("no transport \"", printable(scheme.empty() ? "uv" : scheme),
-                                "\" is registered; this context has ", names.empty() ? "none" : names);
+                                "\" is registered; this context has ",
+                                names.empty() ? "none" : names);
   }
   if (transport->problem.empty()) return {};
   return describe<LogicError>("the transport \"", printable(transport->name),

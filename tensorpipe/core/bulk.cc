@@ -21,14 +21,17 @@ bool Bulk::feedOne() {
   auto& [id, chunk] = *unfed_.begin();
   const size_t length = std::min(chunk.left, tuning::kDataFrameBytes);
   writer_.add(wire::Data{id}, length);
-  chunk.left -= chunk.cursor.walk(length, [&](char* data, size_t size) { writer_.borrow({data, size}); });
+  chunk.left -= chunk.cursor.walk(length, [&](char* data, size_t size) {
+    writer_.borrow({data, size});
+  });
   chunk.end = writer_.queued();
   if (chunk.left == 0) fed_.insert(unfed_.extract(unfed_.begin()));
   return true;
 }
 
 void Bulk::expect(const Chunk& chunk, Done done) {
-  incoming_.emplace(chunk.id, Incoming{Cursor(chunk.pieces), chunk.length, chunk.length, std::move(done)});
+  incoming_.emplace(chunk.id,
+                    Incoming{Cursor(chunk.pieces), chunk.length, chunk.length, std::move(done)});
   expectedBytes_ += chunk.length;
 }
 
@@ -49,7 +52,8 @@ Error Bulk::onFrame(const wire::Data& data, size_t bodyLength) {
 size_t Bulk::readBody(wire::FrameReader& reader, size_t most) {
   if (arriving_ == incoming_.end()) return reader.skipBody(most);
   Incoming& chunk = arriving_->second;
-  const size_t count = reader.readBody(chunk.cursor, most, expectedBytes_ >= tuning::kStreamingBytes);
+  const size_t count =
+      reader.readBody(chunk.cursor, most, expectedBytes_ >= tuning::kStreamingBytes);
   chunk.left -= count;
   if (chunk.left == 0) {
     expectedBytes_ -= chunk.length;

@@ -5,7 +5,8 @@
 
 namespace tensorpipe {
 
-Context::Context(ContextOptions opts) : state_(std::make_shared<core::ContextState>(std::move(opts))) {}
+Context::Context(ContextOptions opts)
+    : state_(std::make_shared<core::ContextState>(std::move(opts))) {}
 
 Context::~Context() {
   join();
@@ -25,7 +26,8 @@ std::shared_ptr<Listener> Context::listen(const std::vector<std::string>& urls) 
   return listen(urls, ListenerOptions());
 }
 
-std::shared_ptr<Listener> Context::listen(const std::vector<std::string>& urls, ListenerOptions opts) {
+std::shared_ptr<Listener> Context::listen(const std::vector<std::string>& urls,
+                                          ListenerOptions opts) {
   return core::Access::makeHandle<Listener>(state_->listen(urls, opts));
 }
 

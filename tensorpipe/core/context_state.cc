@@ -49,8 +49,9 @@ void throwIf(const Error& error) {
 }  // namespace
 
 Error inheritedError() {
-  return describe<LogicError>("this object was inherited through fork, and belongs to the parent "
-                              "process; make a new context in the child");
+  return describe<LogicError>(
+      "this object was inherited through fork, and belongs to the parent "
+      "process; make a new context in the child");
 }
 
 ContextState::ContextState(ContextOptions options)
@@ -70,7 +71,8 @@ Error ContextState::start() {
   return closed_ ? makeError<ContextClosedError>() : engine_->start();
 }
 
-std::string ContextState::keyOfListener(std::string& keyInUrl, const ListenerOptions& options) const {
+std::string ContextState::keyOfListener(std::string& keyInUrl,
+                                        const ListenerOptions& options) const {
   if (options.withoutKey_) {
     if (keyInUrl.empty()) return {};
     throw std::invalid_argument("a listener without a key cannot have ?key= in its URL");
@@ -98,13 +100,15 @@ std::shared_ptr<ListenerState> ContextState::listen(const std::vector<std::strin
     plan.sockets.emplace_back(transport, transport->context->listen(url.address));
   }
   plan.key = keyOfListener(plan.keyInUrl, options);
-  if (Error error = start(); !error.isOfType<ContextClosedError>()) throwIf<std::runtime_error>(error);
+  if (Error error = start(); !error.isOfType<ContextClosedError>())
+    throwIf<std::runtime_error>(error);
   auto listener = std::make_shared<ListenerState>(shared_from_this(), std::move(plan));
   engine_->submit([listener] { listener->open(); });
   return listener;
 }
 
-std::shared_ptr<PipeState> ContextState::connect(const std::string& text, const PipeOptions& options) {
+std::shared_ptr<PipeState> ContextState::connect(const std::string& text,
+                                                 const PipeOptions& options) {
   auto pipe = std::make_shared<PipeState>(shared_from_this(), channel::Endpoint::kConnect,
                                           options.remoteName_);
   if (engine_->inherited()) return pipe;

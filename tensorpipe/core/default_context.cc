@@ -27,7 +27,8 @@ std::array<std::atomic<RegisterBackends>, 8> furtherBackends;
 bool detail::addDefaultBackends(RegisterBackends registerBackends) {
   for (auto& slot : furtherBackends) {
     RegisterBackends present = nullptr;
-    if (slot.compare_exchange_strong(present, registerBackends) || present == registerBackends) return true;
+    if (slot.compare_exchange_strong(present, registerBackends) || present == registerBackends)
+      return true;
   }
   return false;
 }

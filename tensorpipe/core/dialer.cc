@@ -7,7 +7,8 @@
 namespace tensorpipe::core {
 
 Knock::Knock(loop::Engine& engine, const Limits& limits, std::chrono::milliseconds time,
-             std::shared_ptr<transport::Connection> connection, Challenge challenge, Answered answered)
+             std::shared_ptr<transport::Connection> connection, Challenge challenge,
+             Answered answered)
     : challenge_(std::move(challenge)),
       answered_(std::move(answered)),
       dialogue_(engine, std::move(connection), limits, time, /*dials=*/true,
@@ -48,11 +49,16 @@ void Knock::fail(const Error& error) {
 }
 
 Dialer::Dialer(loop::Engine& engine, const Limits& limits, Request request, Finished finished)
-    : engine_(engine), limits_(limits), request_(std::move(request)), finished_(std::move(finished)) {
-  first_ = std::make_unique<Knock>(
-      engine, limits_, limits_.handshakeTime, request_.transport->context->connect(request_.address),
-      Challenge{.key = request_.key},
-      [this](const Error& error, wire::Welcome& welcome) { error ? finish(error) : onWelcome(welcome); });
+    : engine_(engine),
+      limits_(limits),
+      request_(std::move(request)),
+      finished_(std::move(finished)) {
+  first_ = std::make_unique<Knock>(engine, limits_, limits_.handshakeTime,
+                                   request_.transport->context->connect(request_.address),
+                                   Challenge{.key = request_.key},
+                                   [this](const Error& error, wire::Welcome& welcome) {
+                                     error ? finish(error) : onWelcome(welcome);
+                                   });
 }
 
 void Dialer::onWelcome(wire::Welcome& welcome) {
@@ -72,16 +78,16 @@ void Dialer::tryNextUpgrade() {
     } else if (!offer.problem.empty()) {
       passOver(transport->name, "at the listener: " + printable(offer.problem));
     } else {
-      upgrade_ = std::make_unique<Knock>(
-          engine_, limits_, limits_.handshakeTime / kUpgradeShareOfTime,
-          transport->context->connect(offer.address),
-          Challenge{.key = request_.key, .ticket = welcome_.ticket},
-          [this, transport](const Error& error, wire::Welcome& /*empty*/) {
-            if (!error) return setUp(*upgrade_, *transport);
-            if (settingUp_) return finish(error);
-            passOver(transport->name, error.what());
-            tryNextUpgrade();
-          });
+      upgrade_ =
+          std::make_unique<Knock>(engine_, limits_, limits_.handshakeTime / kUpgradeShareOfTime,
+                                  transport->context->connect(offer.address),
+                                  Challenge{.key = request_.key, .ticket = welcome_.ticket},
+                                  [this, transport](const Error& error, wire::Welcome& /*empty*/) {
+                                    if (!error) return setUp(*upgrade_, *transport);
+                                    if (settingUp_) return finish(error);
+                                    passOver(transport->name, error.what());
+                                    tryNextUpgrade();
+                                  });
       return;
     }
   }
@@ -97,8 +103,8 @@ void Dialer::setUp(Knock& knock, const Transport& transport) {
   for (const Transport& better : request_.backends->transports()) {
     if (better.priority <= transport.priority) break;
     if (result_.passedOverTransports.contains(better.name)) continue;
-    passOver(better.name,
-             better.problem.empty() ? "the listener lacks it, or does not prefer it" : better.problem);
+    passOver(better.name, better.problem.empty() ? "the listener lacks it, or does not prefer it"
+                                                 : better.problem);
   }
   std::string id;
   if (Error error = os::randomBytes(sizeof result_.pipeId, id)) return finish(error);

@@ -7,7 +7,8 @@
 namespace tensorpipe::core {
 
 Dialogue::Dialogue(loop::Engine& engine, std::shared_ptr<transport::Connection> connection,
-                   const Limits& limits, std::chrono::milliseconds time, bool dials, OnError onError)
+                   const Limits& limits, std::chrono::milliseconds time, bool dials,
+                   OnError onError)
     : Poller(engine),
       connection_(std::move(connection)),
       longestHead_(limits.handshakeBytes),
@@ -77,7 +78,8 @@ bool Dialogue::readFrame() {
   if (reader_.peekHeader(header)) {
     const bool refused = header.kind() == wire::Kind::kRefusal;
     if (header.headLength() > longestHead_) {
-      return fail(describe<ProtocolError>("the peer's handshake has a frame of ", header.headLength(),
+      return fail(describe<ProtocolError>("the peer's handshake has a frame of ",
+                                          header.headLength(),
                                           " bytes, and Limits::handshakeBytes is ", longestHead_)),
              true;
     }
@@ -93,8 +95,9 @@ bool Dialogue::readFrame() {
         fail(malformed());
       } else {
         const std::string reason = printable(refusal.reason);
-        fail(refusal.aboutKey ? makeError<AuthenticationError>(reason)
-                              : describe<ProtocolError>("the peer refused the connection: ", reason));
+        fail(refusal.aboutKey
+                 ? makeError<AuthenticationError>(reason)
+                 : describe<ProtocolError>("the peer refused the connection: ", reason));
       }
       return true;
     }

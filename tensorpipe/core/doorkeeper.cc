@@ -38,7 +38,8 @@ Error Doorkeeper::open(std::shared_ptr<transport::Listener> listener, const Tran
   door.transport = transport ? transport->name : "";
   door.priority = transport ? transport->priority : 0;
   door.reception = reception;
-  if (Error error = door.watcher.open(engine_, door.listener->socket(), [this, &door] { accept(door); })) {
+  if (Error error =
+          door.watcher.open(engine_, door.listener->socket(), [this, &door] { accept(door); })) {
     doors_.pop_back();
     return error;
   }
@@ -79,9 +80,12 @@ void Doorkeeper::accept(Door& door) {
 }
 
 bool Doorkeeper::makeRoom(bool mayEvict) {
-  const auto isPending = [](const Visit& visit) { return visit.stage() != Visit::Stage::kWelcomed; };
+  const auto isPending = [](const Visit& visit) {
+    return visit.stage() != Visit::Stage::kWelcomed;
+  };
   if (visits_.size() < limits_.pendingHandshakes) return true;
-  if (static_cast<size_t>(std::ranges::count_if(visits_, isPending)) < limits_.pendingHandshakes) return true;
+  if (static_cast<size_t>(std::ranges::count_if(visits_, isPending)) < limits_.pendingHandshakes)
+    return true;
   return mayEvict && evict(kSilentGrace, kStalledGrace);
 }
 
@@ -165,7 +169,8 @@ void Doorkeeper::admitWaiting(const Reception& reception) {
 bool Doorkeeper::hasRoom(const Reception& reception) const {
   size_t taken = reception.unaccepted();
   if (taken + visits_.size() < limits_.unacceptedPipes) return true;
-  for (const Visit& visit : visits_) taken += visit.reception() == &reception && visit.holdsPlace() ? 1 : 0;
+  for (const Visit& visit : visits_)
+    taken += visit.reception() == &reception && visit.holdsPlace() ? 1 : 0;
   return taken < limits_.unacceptedPipes;
 }
 

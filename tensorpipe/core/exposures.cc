@@ -126,7 +126,8 @@ void Exposures::step(uint64_t id) {
     if (exposure.state == State::kExposed && inOrder && !load.abandoned) {
       exposure.state = State::kOffered;
       if (route.channel->needsLocator()) {
-        link_.send(wire::Offer{exposure.chunk.id, exposure.chunk.length, std::move(exposure.locator)});
+        link_.send(
+            wire::Offer{exposure.chunk.id, exposure.chunk.length, std::move(exposure.locator)});
       }
     }
     const bool open = exposure.state == State::kExposed || exposure.state == State::kOffered;
@@ -138,7 +139,8 @@ void Exposures::step(uint64_t id) {
       });
     }
   }
-  route.exposed -= load.chunks.remove_if([](const Exposure& each) { return each.state == State::kGone; });
+  route.exposed -=
+      load.chunks.remove_if([](const Exposure& each) { return each.state == State::kGone; });
 
   if (load.chunks.empty() && (load.abandoned || load.takenBytes == load.whole.length)) {
     if (!load.abandoned) {
@@ -168,8 +170,8 @@ void Exposures::fillWindow(Route& route) {
 }
 
 void Exposures::exposeNext(uint64_t id, Load& load) {
-  Exposure& exposure = load.chunks.emplace_back(
-      Exposure{cutChunk(load.whole, load.uncut, load.pace.chunkBytes, wire::chunkId(id, load.chunksCut++))});
+  Exposure& exposure = load.chunks.emplace_back(Exposure{
+      cutChunk(load.whole, load.uncut, load.pace.chunkBytes, wire::chunkId(id, load.chunksCut++))});
   load.cutBytes += exposure.chunk.length;
   load.route.exposed++;
   load.route.channel->expose(
@@ -184,9 +186,10 @@ void Exposures::exposeNext(uint64_t id, Load& load) {
 void Exposures::report(PipeInfo& info) const {
   if (loads_.empty()) return;
   const Load& load = loads_.begin()->second;
-  const bool exposing = !load.chunks.empty() && load.chunks.front().state == Exposure::State::kExposing;
-  info.pending.push_back(concat("sending over ", load.route.report.name, ": ", load.takenBytes, " of ",
-                                load.whole.length, " bytes taken; waiting for ",
+  const bool exposing =
+      !load.chunks.empty() && load.chunks.front().state == Exposure::State::kExposing;
+  info.pending.push_back(concat("sending over ", load.route.report.name, ": ", load.takenBytes,
+                                " of ", load.whole.length, " bytes taken; waiting for ",
                                 exposing ? "this side's stream or channel" : "the peer"));
 }
 

@@ -7,10 +7,13 @@ namespace tensorpipe::core {
 
 Error Inbox::admit(wire::Header header) const {
   if (header.headLength() > link_.limits.metadataBytes) {
-    return describe<ProtocolError>("the peer sent ", header.headLength(), " bytes of metadata, and "
-                                   "Limits::metadataBytes is ", link_.limits.metadataBytes);
+    return describe<ProtocolError>("the peer sent ", header.headLength(),
+                                   " bytes of metadata, and "
+                                   "Limits::metadataBytes is ",
+                                   link_.limits.metadataBytes);
   }
-  if (header.bodyLength() > tuning::kInlineMessageBytes || uncredited_ >= link_.limits.unreadBytes) {
+  if (header.bodyLength() > tuning::kInlineMessageBytes ||
+      uncredited_ >= link_.limits.unreadBytes) {
     return describe<ProtocolError>("the peer sent more than Limits::unreadBytes allows");
   }
   return {};
@@ -81,8 +84,9 @@ void Inbox::offerMessage() {
     *static_cast<Descriptor*>(op.result) = descriptor_;
     return finish(op);
   }
-  op.error = op.kind == Op::Kind::kRecv ? static_cast<OwnedMessage*>(op.result)->allocate(descriptor_)
-                                        : checkFit(op);
+  op.error = op.kind == Op::Kind::kRecv
+                 ? static_cast<OwnedMessage*>(op.result)->allocate(descriptor_)
+                 : checkFit(op);
   if (op.error) return finish(op);
   fillResult(op);
   beginRead(op);
@@ -91,8 +95,9 @@ void Inbox::offerMessage() {
 Error Inbox::addRead(Op& op) {
   Error mistake = op.error;
   if (!mistake && !described_) {
-    mistake = describe<LogicError>("read was called with no descriptor: each read must follow the "
-                                   "callback of a readDescriptor");
+    mistake = describe<LogicError>(
+        "read was called with no descriptor: each read must follow the "
+        "callback of a readDescriptor");
   }
   if (!mistake) mistake = checkFit(op);
   if (mistake) {
@@ -108,8 +113,8 @@ Error Inbox::addRead(Op& op) {
 Error Inbox::checkFit(const Op& op) const {
   const bool knowsLengths = op.kind == Op::Kind::kRecvInto;
   if (op.payloads != layout_.payloads || op.items.size() != layout_.buffers.size()) {
-    return describe<LogicError>("the ", knowsLengths ? "target" : "allocation", " has ", op.payloads,
-                                " payloads and ", op.items.size() - op.payloads,
+    return describe<LogicError>("the ", knowsLengths ? "target" : "allocation", " has ",
+                                op.payloads, " payloads and ", op.items.size() - op.payloads,
                                 " tensors, but the message has ", layout_.payloads, " and ",
                                 layout_.buffers.size() - layout_.payloads);
   }
@@ -117,13 +122,14 @@ Error Inbox::checkFit(const Op& op) const {
     const Item& item = op.items[index];
     const size_t length = layout_.buffers[index].length;
     if (knowsLengths && item.length != length) {
-      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": the target has ", item.length,
-                                  " bytes, but the message has ", length);
+      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": the target has ",
+                                  item.length, " bytes, but the message has ", length);
     }
     if (!item.data && length > 0) {
       return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ",
-                                  op.addressError ? op.addressError.what()
-                                                  : concat("a null pointer for ", length, " bytes"));
+                                  op.addressError
+                                      ? op.addressError.what()
+                                      : concat("a null pointer for ", length, " bytes"));
     }
   }
   return {};
@@ -132,7 +138,8 @@ Error Inbox::checkFit(const Op& op) const {
 // Swapping the strings keeps their memory in use.
 void Inbox::fillResult(Op& op) {
   const bool owned = op.kind == Op::Kind::kRecv;
-  Message& message = owned ? *static_cast<OwnedMessage*>(op.result) : *static_cast<Message*>(op.result);
+  Message& message =
+      owned ? *static_cast<OwnedMessage*>(op.result) : *static_cast<Message*>(op.result);
   const auto take = [](std::string& to, std::string& from) {
     if (!to.empty() || !from.empty()) to.swap(from);
   };
@@ -155,8 +162,9 @@ void Inbox::beginRead(Op& op) {
     if (source.held || source.length == 0) continue;
     const Item& item = op.items[index];
     appendPiece(op.body,
-                item.place.accelerator ? uploads_.stage(op, item, source.length, layout_.inlineBytes)
-                                       : item.data,
+                item.place.accelerator
+                    ? uploads_.stage(op, item, source.length, layout_.inlineBytes)
+                    : item.data,
                 source.length);
   }
   const size_t held = layout_.bytes > layout_.inlineBytes ? pulls_.begin(op, layout_) : 0;
@@ -210,7 +218,8 @@ void Inbox::failAll(const Error& error) {
 
 void Inbox::trim() {
   spill_.trim(tuning::kKeptBufferBytes);
-  const size_t kept = descriptor_.metadata.capacity() + layout_.buffers.capacity() * sizeof(Descriptor::Tensor);
+  const size_t kept =
+      descriptor_.metadata.capacity() + layout_.buffers.capacity() * sizeof(Descriptor::Tensor);
   if (hasMessage_ || kept <= tuning::kKeptBufferBytes) return;
   std::exchange(descriptor_, {});
   layout_ = {};
@@ -219,11 +228,12 @@ void Inbox::trim() {
 void Inbox::report(PipeInfo& info) const {
   info.messagesReceived = received_;
   info.counters["unread_bytes"] = uncredited_ - consumed_;
-  if (filling_) info.pending.push_back(concat("a read waits for the last ", bodyLeft_, " bytes of its frame"));
+  if (filling_)
+    info.pending.push_back(concat("a read waits for the last ", bodyLeft_, " bytes of its frame"));
   if (!waiting_.empty()) {
-    info.pending.push_back(concat(waiting_.size(), " read(s) waiting for ",
-                                  described_ ? "read to be called for the last descriptor"
-                                             : "the peer to write a message"));
+    info.pending.push_back(concat(
+        waiting_.size(), " read(s) waiting for ",
+        described_ ? "read to be called for the last descriptor" : "the peer to write a message"));
   }
 }
 

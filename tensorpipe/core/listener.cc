@@ -49,7 +49,8 @@ const std::map<std::string, std::string>& Listener::addresses() const {
 const std::string& Listener::address(const std::string& transport) const {
   const auto entry = addresses().find(transport);
   if (entry != addresses().end()) return entry->second;
-  throw std::invalid_argument("this listener has no URL of the transport \"" + printable(transport) + '"');
+  throw std::invalid_argument("this listener has no URL of the transport \"" +
+                              printable(transport) + '"');
 }
 
 std::string Listener::url(const std::string& transport) const {

@@ -43,7 +43,8 @@ bool ListenerState::withdraw(Op& op) {
 }
 
 void ListenerState::receive(Handshake& handshake, std::string peerName) {
-  auto pipe = std::make_shared<PipeState>(context_, channel::Endpoint::kListen, std::move(peerName));
+  auto pipe =
+      std::make_shared<PipeState>(context_, channel::Endpoint::kListen, std::move(peerName));
   pipe->adopt(handshake, plan_.key);
   pipes_.push(std::move(pipe));
   settle();

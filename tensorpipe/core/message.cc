@@ -40,7 +40,9 @@ Error OwnedMessage::allocate(const Descriptor& descriptor) {
   }
 
   char* next = memory_.get();
-  const auto take = [&](size_t length) { return std::exchange(next, next + roundUp(length, kAlignment)); };
+  const auto take = [&](size_t length) {
+    return std::exchange(next, next + roundUp(length, kAlignment));
+  };
   payloads.resize(descriptor.payloads.size());
   for (size_t index = 0; index < payloads.size(); index++) {
     payloads[index].length = descriptor.payloads[index].length;

@@ -1,5 +1,6 @@
 #include <tensorpipe/core/op.h>
 
+#include <tensorpipe/common/text.h>
 #include <tensorpipe/common/tuning.h>
 #include <tensorpipe/loop/engine.h>
 
@@ -142,8 +143,8 @@ void Op::traceStart(const wire::Layout& message) {
 void Op::noteRoute(const std::string& route) {
   if (!trace) return;
   std::string& routes = trace->activity.route;
-  if (("+" + routes + "+").find("+" + route + "+") != std::string::npos) return;
-  routes += routes.empty() ? route : "+" + route;
+  if (concat("+", routes, "+").find(concat("+", route, "+")) != std::string::npos) return;
+  routes.append(routes.empty() ? "" : "+").append(route);
 }
 
 }  // namespace tensorpipe::core

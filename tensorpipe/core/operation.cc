@@ -39,7 +39,8 @@ bool withdraw(Op& op) {
 // Uses up a reference to the operation.
 void attach(Op& op, Done then) {
   loop::Engine& engine = op.target().engine();
-  engine.submit([&op, &engine, then = std::move(then)]() mutable { op.attach(engine, std::move(then)); });
+  engine.submit(
+      [&op, &engine, then = std::move(then)]() mutable { op.attach(engine, std::move(then)); });
 }
 
 void beginTrace(Op& op) {
@@ -130,7 +131,8 @@ bool Operation::cancel() const {
 void Operation::whenDone(std::function<void(const Error&)> callback) const {
   if (op_->target().engine().inherited()) return callback(core::inheritedError());
   op_->retain();
-  attach(*op_, [callback = std::move(callback), owner = owner_](const Error& error) { callback(error); });
+  attach(*op_,
+         [callback = std::move(callback), owner = owner_](const Error& error) { callback(error); });
 }
 
 void Operation::detach(std::shared_ptr<void> buffers) {

@@ -83,8 +83,12 @@ struct [[nodiscard, gnu::visibility("default"), gnu::abi_tag("tp1")]] Outcome {
   // Set after a TimeoutError if the operation had started. Otherwise a timeout has withdrawn it.
   Operation pending;
 
-  bool ok() const { return !error; }
-  bool timedOut() const { return error.isOfType<TimeoutError>(); }
+  bool ok() const {
+    return !error;
+  }
+  bool timedOut() const {
+    return error.isOfType<TimeoutError>();
+  }
 
   // Throws Exception unless ok.
   void check() const {

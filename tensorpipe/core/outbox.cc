@@ -9,8 +9,8 @@ void Outbox::setTerms(const wire::Terms& peer) {
 
 Error Outbox::checkTerms(const Op& op, size_t headLength) const {
   const auto excess = [](size_t count, const char* what, const char* limit, size_t most) {
-    return describe<LogicError>("the message has ", count, " ", what, ", and the peer's Limits::",
-                                limit, " is ", most);
+    return describe<LogicError>("the message has ", count, " ", what,
+                                ", and the peer's Limits::", limit, " is ", most);
   };
   if (op.layout.buffers.size() > peer_.tensorsPerMessage) {
     return excess(op.layout.buffers.size(), "payloads and tensors", "tensorsPerMessage",
@@ -49,7 +49,8 @@ bool Outbox::feedOne() {
 }
 
 Error Outbox::onCredit(const wire::Credit& credit) {
-  if (credit.bytes > unread_) return describe<ProtocolError>("the peer gave more credit than it had");
+  if (credit.bytes > unread_)
+    return describe<ProtocolError>("the peer gave more credit than it had");
   unread_ -= credit.bytes;
   link_.surroundings.requestFlush();
   return {};
@@ -92,11 +93,14 @@ void Outbox::report(PipeInfo& info) const {
   if (!sent_.empty()) {
     const Op& op = *sent_.front();
     const char* reason = "the connection to take the bytes";
-    if (op.heldLeft > 0) reason = op.jobs > 0 ? "the peer to take the tensors" : "the peer to call read";
-    info.pending.push_back(concat(sent_.size(), " write(s) under way; the first waits for ", reason));
+    if (op.heldLeft > 0)
+      reason = op.jobs > 0 ? "the peer to take the tensors" : "the peer to call read";
+    info.pending.push_back(
+        concat(sent_.size(), " write(s) under way; the first waits for ", reason));
   }
   if (!queued_.empty()) {
-    const char* reason = hasCredit() ? "room on the connection" : "the peer to read earlier messages";
+    const char* reason =
+        hasCredit() ? "room on the connection" : "the peer to read earlier messages";
     if (peer_.unreadBytes == 0) reason = "the handshake";
     info.pending.push_back(concat(queued_.size(), " write(s) queued, waiting for ", reason));
   }

@@ -99,7 +99,7 @@ void Pipe::close() {
 }
 
 void core::Access::withChannel(Pipe& pipe, std::string_view kind,
-                         const std::function<void(channel::Channel*)>& use) {
+                               const std::function<void(channel::Channel*)>& use) {
   loop::Engine& engine = pipe.state_->engine();
   if (engine.inherited()) return use(nullptr);
   engine.call([&] { use(pipe.state_->protocol().channel(kind)); });

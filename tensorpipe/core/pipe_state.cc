@@ -44,10 +44,12 @@ void PipeState::adopt(Handshake& handshake, std::string key) {
 
 void PipeState::establish(Handshake& handshake) {
   handshake_ = std::move(handshake);
-  logDecision("the pipe to \"", printable(remoteName_), "\" uses ", printable(handshake_.transport));
+  logDecision("the pipe to \"", printable(remoteName_), "\" uses ",
+              printable(handshake_.transport));
   inlineBytes_ = std::min(connection().inlineBytes(), tuning::kInlineMessageBytes);
   connection().setUser(this);
-  protocol_.establish(connection(), handshake_.backends->routes(), std::exchange(handshake_.peer, {}));
+  protocol_.establish(connection(), handshake_.backends->routes(),
+                      std::exchange(handshake_.peer, {}));
   activate();
 }
 
@@ -91,7 +93,8 @@ void PipeState::defer(std::function<void()> task) {
 Error PipeState::issueTicket(channel::Host::Joined joined, std::string& ticket,
                              channel::Host::Pending& pending) {
   std::shared_ptr<Pass> pass;
-  if (Error error = context_->doorkeeper().issue({request_.key, std::move(joined)}, pass)) return error;
+  if (Error error = context_->doorkeeper().issue({request_.key, std::move(joined)}, pass))
+    return error;
   ticket = pass->ticket;
   pending = std::move(pass);
   return {};
@@ -103,7 +106,8 @@ channel::Host::Pending PipeState::join(transport::Context* transport, const std:
   const Limits& limits = context_->limits();
   knock->emplace(
       engine(), limits, limits.handshakeTime / kUpgradeShareOfTime,
-      transport ? transport->connect(address) : request_.transport->context->connect(request_.address),
+      transport ? transport->connect(address)
+                : request_.transport->context->connect(request_.address),
       Challenge{.key = request_.key, .ticket = ticket},
       [&self = *knock, joined = std::move(joined)](const Error& error, wire::Welcome& /*empty*/) {
         joined(error, self->dialogue().release());

@@ -12,7 +12,8 @@ class PipeState final : public Op::Target,
                         private loop::Poller,
                         public std::enable_shared_from_this<PipeState> {
  public:
-  PipeState(std::shared_ptr<ContextState> context, channel::Endpoint endpoint, std::string remoteName);
+  PipeState(std::shared_ptr<ContextState> context, channel::Endpoint endpoint,
+            std::string remoteName);
 
   // Any thread.
   loop::Engine& engine() override { return Poller::engine(); }

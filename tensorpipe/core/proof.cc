@@ -28,7 +28,8 @@ Error Challenge::prove(channel::Endpoint prover, std::string& mac) const {
 Error Challenge::verify(channel::Endpoint prover, const std::string& mac) const {
   std::string expected;
   if (Error error = prove(prover, expected)) return error;
-  if (mac.size() == expected.size() && CRYPTO_memcmp(mac.data(), expected.data(), mac.size()) == 0) {
+  if (mac.size() == expected.size() &&
+      CRYPTO_memcmp(mac.data(), expected.data(), mac.size()) == 0) {
     return {};
   }
   return describe<AuthenticationError>("authentication failed: the two sides have different keys");

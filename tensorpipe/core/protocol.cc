@@ -14,7 +14,8 @@ constexpr size_t kMostUnreadAnswers = 256 * tuning::kMiB;
 wire::Terms termsOf(const Limits& limits, const std::vector<RouteSpec>& routes) {
   wire::Terms terms{limits.metadataBytes, limits.tensorsPerMessage, limits.messageBytes,
                     limits.unreadBytes};
-  for (const RouteSpec& route : routes) terms.routes.push_back(route.problem.empty() ? route.kind : "");
+  for (const RouteSpec& route : routes)
+    terms.routes.push_back(route.problem.empty() ? route.kind : "");
   return terms;
 }
 

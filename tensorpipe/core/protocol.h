@@ -18,7 +18,8 @@ class Protocol {
   Protocol(Surroundings& surroundings, const Limits& limits) : link_(surroundings, limits) {}
 
   // Operations may come before this. The stream must stay until finished() and a last poll.
-  void establish(wire::Stream& stream, const std::vector<RouteSpec>& routes, const wire::Terms& peer);
+  void establish(wire::Stream& stream, const std::vector<RouteSpec>& routes,
+                 const wire::Terms& peer);
 
   void submit(Op& op);
   // Finishes it with CancelledError if it has not started.

@@ -86,7 +86,8 @@ Error Protocol::dispatch(wire::Header header, std::string_view head) {
   using namespace wire;
   switch (header.kind()) {
     case Kind::kData:
-      return handle<Data>(head, [&](auto& data) { return link_.bulk.onFrame(data, header.bodyLength()); });
+      return handle<Data>(
+          head, [&](auto& data) { return link_.bulk.onFrame(data, header.bodyLength()); });
     case Kind::kCredit:
       return handle<Credit>(head, [&](auto& credit) { return outbox_.onCredit(credit); });
     case Kind::kRequest:

@@ -64,7 +64,8 @@ void Pulls::request(std::unique_ptr<Load> load) {
   }
   const uint64_t id = ++lastId_;
   load->attempt = {route, Cursor(load->whole.pieces)};
-  if (!route->channel->needsLocator()) pullNext(id, load->attempt, load->whole, load->whole.length, {});
+  if (!route->channel->needsLocator())
+    pullNext(id, load->attempt, load->whole, load->whole.length, {});
   link_.send(wire::Request{id, load->op.sequence, route->peerIndex,
                            load->whole.place.accelerator == nullptr, load->runs});
   loads_.emplace(id, std::move(load));
@@ -96,11 +97,12 @@ void Pulls::pullNext(uint64_t id, Attempt& attempt, const Chunk& whole, size_t l
   Pull& pull = attempt.chunks.emplace_back(
       Pull{cutChunk(whole, attempt.uncut, length, wire::chunkId(id, attempt.chunksCut++))});
   attempt.cutBytes += length;
-  attempt.route->channel->pull(pull.chunk, locator, [this, id, &attempt, &pull](const Error& error) {
-    pull.state = error ? Pull::State::kGone : Pull::State::kPulled;
-    if (!attempt.failure) attempt.failure = error;
-    mark(id);
-  });
+  attempt.route->channel->pull(pull.chunk, locator,
+                               [this, id, &attempt, &pull](const Error& error) {
+                                 pull.state = error ? Pull::State::kGone : Pull::State::kPulled;
+                                 if (!attempt.failure) attempt.failure = error;
+                                 mark(id);
+                               });
 }
 
 Error Pulls::onConfirm(const wire::Confirm& confirm) {
@@ -187,7 +189,8 @@ void Pulls::report(PipeInfo& info) const {
   if (loads_.empty()) return;
   const Load& load = *loads_.begin()->second;
   const Attempt& attempt = load.attempt;
-  const bool pulling = !attempt.chunks.empty() && attempt.chunks.front().state == Pull::State::kPulling;
+  const bool pulling =
+      !attempt.chunks.empty() && attempt.chunks.front().state == Pull::State::kPulling;
   info.pending.push_back(concat("receiving over ", attempt.route->report.name, ": ",
                                 attempt.receivedBytes, " of ", load.whole.length,
                                 " bytes arrived; waiting for ",

@@ -6,8 +6,8 @@ char* Uploads::stage(Op& op, const Item& target, size_t length, size_t inlineByt
   auto upload = std::ranges::find(staged_, target.place,
                                   [](const Upload& each) { return each.target.place; });
   if (upload == staged_.end()) {
-    upload = staged_.insert(upload, {op, op.chunkIn(target.place),
-                                     std::unique_ptr<char[]>(new char[inlineBytes])});
+    upload = staged_.insert(
+        upload, {op, op.chunkIn(target.place), std::unique_ptr<char[]>(new char[inlineBytes])});
   }
   upload->target.pieces.push_back({target.data, length});
   return &upload->bytes[std::exchange(upload->target.length, upload->target.length + length)];

@@ -66,7 +66,8 @@ void Visit::admit() {
     if (doorkeeper_.hasRoom(*reception_)) welcome();
     return;
   }
-  if (pass_ && pass_->usesLeft == 0) return refuse(describe<ProtocolError>("the ticket is used up"));
+  if (pass_ && pass_->usesLeft == 0)
+    return refuse(describe<ProtocolError>("the ticket is used up"));
   stage_ = Stage::kWelcomed;
   dialogue_.say(wire::Welcome{});
   if (!pass_) return dialogue_.conclude([this] { joinChannel(); });
@@ -89,8 +90,8 @@ void Visit::welcome() {
     if (better.priority <= priority_) break;
     wire::Upgrade offer{better.context->domainDescriptor(), "", better.problem};
     if (offer.problem.empty()) {
-      const Error error =
-          doorkeeper_.addressFor(*reception_, better, dialogue_.connection().socket(), offer.address);
+      const Error error = doorkeeper_.addressFor(*reception_, better,
+                                                 dialogue_.connection().socket(), offer.address);
       if (error) offer.problem = error.what();
     }
     welcome.upgrades.push_back(std::move(offer));

@@ -52,7 +52,9 @@ class Visit {
   Stage stage() const { return stage_; }
   bool silent() const { return !dialogue_.greeted(); }
   // It counts as a pipe that waits for accept.
-  bool holdsPlace() const { return stage_ == Stage::kWelcomed && challenge_.ticket.empty() && pass_ && !pass_->setUp; }
+  bool holdsPlace() const {
+    return stage_ == Stage::kWelcomed && challenge_.ticket.empty() && pass_ && !pass_->setUp;
+  }
   loop::Clock::time_point arrivedAt() const { return arrivedAt_; }
   const Reception* reception() const { return reception_; }
 
