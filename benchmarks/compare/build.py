@@ -14,7 +14,12 @@ def run(*words: object, cwd: Path | None = None) -> None:
     command = [str(word) for word in words]
     try:
         subprocess.run(
-            command, cwd=cwd, check=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command,
+            cwd=cwd,
+            check=True,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
     except FileNotFoundError:
         sys.exit(f"{command[0]} is not installed")

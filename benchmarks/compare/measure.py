@@ -63,7 +63,8 @@ def commands(case: Case, entrant: str, out: Path, seconds: float) -> list[list[s
 
 
 def microseconds(case: Case, entrant: str, command: list[str]) -> float | None:
-    done = subprocess.run(["timeout", TIME_LIMIT, *command], text=True, capture_output=True)
+    limited = ["timeout", TIME_LIMIT, *command]
+    done = subprocess.run(limited, check=False, text=True, capture_output=True)
     if done.returncode != 0:
         cause = done.stderr.strip()[-200:] or f"exit status {done.returncode}"
         print(f"{entrant} failed on {case.name}: {cause}", file=sys.stderr)
