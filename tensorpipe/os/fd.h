@@ -9,7 +9,7 @@ namespace tensorpipe::os {
 
 // Owns a descriptor. A forked child closes every Fd at once, or it would keep its parent's
 // connections open and hide the parent's death.
-class Fd {
+class TP_VISIBLE Fd {
  public:
   Fd() = default;
   Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_) {}

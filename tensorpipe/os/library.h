@@ -8,7 +8,7 @@ namespace tensorpipe::os {
 
 // A shared library that is loaded at run time, so that one binary runs with and without it. Its
 // code stays mapped after the last owner has gone, since drivers leave threads and exit handlers.
-class Library {
+class TP_VISIBLE Library {
  public:
   // `name` is a soname, such as "libibverbs.so.1". The error holds the loader's own words.
   static Error open(const char* name, Library& library);
