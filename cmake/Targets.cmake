@@ -18,6 +18,10 @@ function(tp_configure_target target)
     CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   set(warnings -Wall -Wextra -Wno-missing-field-initializers)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+    # It wrongly warns of "text" + std::string in C++20.
+    list(APPEND warnings -Wno-restrict)
+  endif()
   if(TP_WARNINGS_AS_ERRORS)
     list(APPEND warnings -Werror)
   endif()

@@ -37,7 +37,6 @@ void runSide(const Side& side, Pipe& pipe) {
 void serveOne(Listener& listener, const Side& serve) {
   std::shared_ptr<Pipe> pipe;
   listener.accept(pipe).check();
-  listener.close();
   sendNote(*pipe, program_invocation_short_name);
   runSide(serve, *pipe);
 }
@@ -54,14 +53,9 @@ void runClient(const Meeting& meeting, const std::string& url, const Side& clien
       *pipe);
 }
 
-// People leave the scheme out.
-std::string asUrl(const std::string& text) {
-  return text.find("://") == text.npos ? "uv://" + text : text;
-}
-
 struct Server {
   explicit Server(const Meeting& meeting) : context(makeContextWith({}, meeting.channels)) {
-    std::string url = asUrl(meeting.listen.empty() ? meeting.host : meeting.listen);
+    std::string url = meeting.listen.empty() ? meeting.host : meeting.listen;
     // Unlike makeContext's, a context of chosen channels would let anybody in.
     const char* const sharedKey = std::getenv("TP_AUTH_KEY");
     if (!meeting.channels.empty() && url.find('?') == url.npos && !(sharedKey && *sharedKey)) {
@@ -100,12 +94,14 @@ void runWithServerProcess(const Meeting& meeting, const Side& serve, const Side&
   if (child < 0) fail("cannot start a second process: ", std::strerror(errno));
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    std::exit(reportingErrors([&] {
+    try {
       const Server server(meeting);
       dprintf(ends[1], "%s", server.listener->url().c_str());
       serveQuietly(*server.listener, serve);
-      return 0;
-    }));
+    } catch (const std::exception& error) {
+      dprintf(ends[1], "%c%s", kFailureMark, error.what());
+    }
+    std::exit(0);
   }
 
   close(ends[1]);
@@ -114,9 +110,10 @@ void runWithServerProcess(const Meeting& meeting, const Side& serve, const Side&
   close(ends[0]);
   try {
     if (length <= 0) fail("the second process did not start");
+    if (url[0] == kFailureMark) fail(url.data() + 1);
     runClient(meeting, url.data(), client);
   } catch (...) {
-    if (length > 0) kill(child, SIGKILL);
+    kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     throw;
   }
@@ -134,7 +131,7 @@ void runTwoSides(const Meeting& meeting, const Side& serve, const Side& client) 
     std::fflush(stdout);
     serveOne(*server.listener, serve);
   } else if (!meeting.connect.empty()) {
-    runClient(meeting, asUrl(meeting.connect), client);
+    runClient(meeting, meeting.connect, client);
   } else if (meeting.oneProcess) {
     runWithServerThread(meeting, serve, client);
   } else {
