@@ -4,6 +4,4 @@ add_library(tensorpipe_contract OBJECT ${suite})
 tp_configure_test_target(tensorpipe_contract)
 target_link_libraries(tensorpipe_contract PUBLIC tensorpipe_test_support)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/tensorpipe/core/pipe.cc)
 tp_add_gtest(contract_test SOURCES cpu.cc LIBRARIES tensorpipe_contract WITH_LONG)
-endif()

@@ -7,7 +7,7 @@
 namespace tensorpipe::test {
 namespace {
 
-constexpr size_t kUnreadBytes = 256 * kKiB;
+constexpr size_t kUnreadBytes = 16 * kKiB;
 
 // Queues `count` writes, of which at most `mostUnread` may complete while nobody reads.
 void expectPushBack(const Path& path, const Shape& shape, size_t count, size_t mostUnread) {
@@ -45,14 +45,13 @@ void expectPushBack(const Path& path, const Shape& shape, size_t count, size_t m
 }
 
 TEST_P(Contract, UnreadMessagesPushBackWithoutStallingAnythingElse) {
-  expectPushBack(GetParam(), {.payloads = {32 * kKiB}}, 40, kUnreadBytes / (32 * kKiB) + 1);
+  expectPushBack(GetParam(), {.payloads = {2 * kKiB}}, 40, kUnreadBytes / (2 * kKiB) + 1);
 }
 
 TEST_P(Contract, UnreadEmptyMessagesPushBackToo) {
-  if (GetParam().effort < 1) GTEST_SKIP() << "it takes too many messages for this machine";
-  // To keep a message costs the reader at least this much.
-  constexpr size_t kLeastCost = 32;
-  expectPushBack(GetParam(), {}, kUnreadBytes / kLeastCost + 100, kUnreadBytes / kLeastCost + 1);
+  constexpr size_t kShortestFrame = 12;
+  constexpr size_t kMostUnread = kUnreadBytes / kShortestFrame + 1;
+  expectPushBack(GetParam(), {}, kMostUnread + 100, kMostUnread);
 }
 
 TEST_P(Contract, UnreadLargeTensorsStayWithTheWriter) {

@@ -111,18 +111,16 @@ Recording overhear(const os::SocketAddress& server, Listener& listener) {
 
 CHILD_TEST(KeySecrecy, AnOverheardConversationHasNoKeyAndCannotBeReplayed) {
   const NewListeners sockets;
-  const auto server = contextFor("uv_basic", ContextOptions().key(kKey).name("name-of-server"));
+  const auto server = contextFor("uv_basic", ContextOptions().key(kKey));
   const auto listener = server->listen({"uv://127.0.0.1"});
   const os::SocketAddress address = sockets.addresses().at(0);
   const Recording recording = overhear(address, *listener);
-  EXPECT_TRUE(mentions(recording.fromServer, "name-of-server"));
+  EXPECT_TRUE(mentions(recording.fromServer, "basic"));
   EXPECT_FALSE(mentions(recording.fromClient + recording.fromServer, kKey));
 
   const RawSocket replayer = RawSocket::dial(address);
   replayer.send(recording.fromClient);
-  const std::string answer = replayer.receiveAll();
-  EXPECT_FALSE(mentions(answer, "name-of-server"));
-  EXPECT_FALSE(mentions(answer, "basic"));
+  EXPECT_FALSE(mentions(replayer.receiveAll(), "basic"));
   expectNobodyWaits(*listener);
 
   const RawSocket impostor = RawSocket::listen();

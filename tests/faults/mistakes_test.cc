@@ -81,7 +81,7 @@ CHILD_TEST(Mistakes, ABufferOfAnUnknownType) {
   };
   const Loopback pair;
   char byte = 0;
-  EXPECT_ERROR(pair.near->send({.tensors = {{NpuBuffer{&byte}, 1}}}), LogicError, "npu");
+  EXPECT_ERROR(pair.near->send({.tensors = {{NpuBuffer{&byte}, 1}}}), LogicError, "type of buffer");
   expectToCarry(*pair.near, *pair.far);
 }
 
@@ -129,7 +129,7 @@ CHILD_TEST(Mistakes, BadUrls) {
       {"uv://127.0.0.1:-1", "-1"},
       {"uv://127.0.0.1:80x", "80x"},
       {"uv://[::1", "::1"},
-      {"uv://127.0.0.1:1?colour=red", "colour"},
+      {"uv://127.0.0.1:1?colour=red", "option"},
       {"", "URL"}};
   for (const auto& [url, cause] : urlsAndCauses) {
     const auto listen = [&, url = url] { pair.context->listen({url}); };

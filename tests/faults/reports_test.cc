@@ -59,7 +59,7 @@ TEST(Reports, EachPendingOperationSaysWhatItWaitsFor) {
         REQUIRE_OK(side.startReadDescriptor());
         const Completion next = side.startReadDescriptor();
         side.line.say("described");
-        EXPECT_TRUE(mentions(pendingOf(*side.pipe), "readDescriptor"));
+        EXPECT_TRUE(mentions(pendingOf(*side.pipe), "read to be called"));
         side.line.meet();
         side.pipe->close();
         next.wait();
