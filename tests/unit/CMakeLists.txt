@@ -1,0 +1,5 @@
+set(sources wire_test.cc text_test.cc)
+if(TP_ENABLE_SHM)
+  list(APPEND sources ring_test.cc)
+endif()
+tp_add_gtest(unit_test SOURCES ${sources})
