@@ -16,7 +16,7 @@ class Program {
         endpoint_(endpoint),
         sizeBits_(sizeBits),
         classic_(choices.oneIn(2)),
-        inlineBytes_(choices.size(sizeBits + 2)) {}
+        inlineBytes_(std::min(choices.size(sizeBits + 2), tuning::kInlineMessageBytes)) {}
 
   void meet(Program& peer) { peer_ = &peer; }
   // From now on the link lies, so only what is local can be checked.
