@@ -149,7 +149,7 @@ TEST_P(FailingCalls, NoneAbortsHangsOrLeaks) {
       SCOPED_TRACE(fault.call + " number " + std::to_string(failing));
       const Shared<bool> came;
       runInProcess([&] {
-        const auto descriptors = openDescriptors();
+        const auto descriptors = descriptorsAtRest();
         Error error;
         *came = runWithFault(fault, failing,
                              [&] { error = connectAndSend(GetParam(), sent, received); });

@@ -75,7 +75,8 @@ TEST(Isolation, CrossMemoryDeniedFromTheStart) {
 }
 
 TEST(Isolation, CrossMemoryDeniedOneWay) {
-  runSides(everyBackend(), expectFallback, twice(expectCma), {.beforeFirst = forbidCrossMemory});
+  runSides(everyBackend(), thenExit(expectFallback), twice(expectCma),
+           {.beforeFirst = [] { becomeUser(kNobody); }});
 }
 
 TEST(Isolation, CrossMemoryDeniedLater) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tests/support/side.h>
+#include <tests/support/usage.h>
 
 namespace tensorpipe::test {
 
@@ -56,6 +57,12 @@ std::string thrownBy(const std::function<void()>& call) {
   }
   ADD_FAILURE() << "nothing was thrown";
   return "";
+}
+
+// libuv opens one pipe for the whole process with its first loop, and keeps it.
+inline std::map<int, std::string> descriptorsAtRest() {
+  contextFor("uv_basic")->listen({"uv://127.0.0.1"});
+  return openDescriptors();
 }
 
 inline const Shape kLarge{.tensors = {3 * kMiB + 1}};

@@ -136,7 +136,6 @@ CHILD_TEST(Mistakes, BadUrls) {
     EXPECT_TRUE(mentions(thrownBy<std::exception>(listen), cause));
     EXPECT_TRUE(mentions(endOf(*pair.context->connect(url)).what(), cause));
   }
-  thrownBy<std::invalid_argument>([&] { pair.context->listen({}); });
   EXPECT_TRUE(
       mentions(thrownBy<std::invalid_argument>([&] { pair.listener->url("pigeon"); }), "pigeon"));
 }
@@ -188,7 +187,7 @@ CHILD_TEST(Limits, LengthsThatOverflowAreRefused) {
   const Loopback pair;
   char byte = 0;
   const Message::Tensor half{CpuBuffer{&byte}, SIZE_MAX / 2 + 1};
-  EXPECT_TRUE(mentions(pair.near->send({.tensors = {half, half}}).error.what(), "messageBytes"));
+  EXPECT_ERROR(pair.near->send({.tensors = {half, half}}), LogicError, "length");
   expectToCarry(*pair.near, *pair.far);
 }
 

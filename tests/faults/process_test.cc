@@ -40,7 +40,7 @@ std::vector<void (*)(int)> signalHandlers() {
 TEST_P(Hygiene, NothingIsInheritedByExecOrLeftAfterJoin) {
   std::map<int, std::string> descriptors;
   const auto handlers = signalHandlers();
-  const auto note = [&] { descriptors = openDescriptors(); };
+  const auto note = [&] { descriptors = descriptorsAtRest(); };
   const auto check = [&](Side& side) {
     for (const auto& [fd, target] : openDescriptors()) {
       EXPECT_TRUE(descriptors.contains(fd) || (fcntl(fd, F_GETFD) & FD_CLOEXEC)) << target;
@@ -72,8 +72,8 @@ TEST_P(Hygiene, ExitWithALiveContextNeitherHangsNorCrashes) {
         GetParam(),
         [&](Side& side) {
           talk(side);
-          static const Parcel kParcel = side.filled(side.huge());
-          side.pipe->write(kParcel.message(), [](const Error&) {});
+          const Parcel parcel = side.filled(side.huge());
+          side.pipe->write(parcel.message(), [](const Error&) {});
           side.line.await("reading");
           static const auto kContext = contextIsStatic ? std::move(side.context) : nullptr;
           std::exit(0);

@@ -14,6 +14,7 @@ struct Server {
   explicit Server(const Limits& limits = {})
       : context(contextFor("shm_mpt", ContextOptions().limits(limits))),
         listener(context->listen({"uv://127.0.0.1", "shm://"})),
+        addresses(sockets.addresses()),
         client(contextFor("shm_mpt")) {
     admitRealClient();
   }
@@ -27,6 +28,7 @@ struct Server {
   const NewListeners sockets;
   std::shared_ptr<Context> context;
   std::shared_ptr<Listener> listener;
+  std::vector<os::SocketAddress> addresses;
   std::shared_ptr<Context> client;
 };
 
@@ -41,9 +43,8 @@ std::string noise(unsigned seed, size_t length) {
 CHILD_TEST(Strangers, NonsenseIsDroppedAtOnce) {
   const Server server({.handshakeTime = 1h});
   const size_t resident = residentBytes();
-  const auto addresses = server.sockets.addresses();
-  EXPECT_GE(addresses.size(), 5);
-  for (const os::SocketAddress& address : addresses) {
+  EXPECT_EQ(server.addresses.size(), 5);
+  for (const os::SocketAddress& address : server.addresses) {
     for (const std::string& bytes :
          {std::string("GET /healthz HTTP/1.1\r\nHost: node\r\n\r\n"), std::string(64, '\xff'),
           std::string(64, '\0'), noise(1, 64), noise(2, 100 * kKiB)}) {
@@ -60,8 +61,7 @@ CHILD_TEST(Strangers, NonsenseIsDroppedAtOnce) {
 CHILD_TEST(Strangers, SilenceIsDroppedAfterTheHandshakeTime) {
   const Server server({.handshakeTime = 500ms});
   std::vector<RawSocket> strangers;
-  for (const auto& address : server.sockets.addresses())
-    strangers.push_back(RawSocket::dial(address));
+  for (const auto& address : server.addresses) strangers.push_back(RawSocket::dial(address));
   for (const RawSocket& stranger : strangers) stranger.receiveAll();
   server.admitRealClient();
 }
@@ -69,7 +69,7 @@ CHILD_TEST(Strangers, SilenceIsDroppedAfterTheHandshakeTime) {
 CHILD_TEST(Strangers, ACrowdOfSilentOnesCannotKeepARealClientOut) {
   constexpr size_t kPending = 16;
   const Server server({.handshakeTime = 1h, .pendingHandshakes = kPending});
-  for (const os::SocketAddress& address : server.sockets.addresses()) {
+  for (const os::SocketAddress& address : server.addresses) {
     const size_t descriptors = openDescriptors().size();
     std::deque<RawSocket> strangers;
     for (size_t i = 0; i < 4 * kPending; i++) strangers.push_back(RawSocket::dial(address));
