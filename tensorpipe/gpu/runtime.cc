@@ -11,10 +11,20 @@
 
 namespace tensorpipe::gpu {
 
-Error Runtime::locate(const void* pointer, int& device) {
+Error Runtime::locate(const void* pointer, size_t length, Region& region) {
   Memory memory;
   if (Error error = inspect(pointer, memory)) return error;
-  device = memory.device;
+  // A copy that faults would end every use of the GPU in this process.
+  const bool plain = memory.kind == Memory::Kind::kPlain;
+  const bool inside = (plain ? memory.allocation : memory.block).holds(pointer, length);
+  if (Memory last;
+      !inside && (plain || inspect(static_cast<const char*>(pointer) + length - 1, last))) {
+    return describe<LogicError>("its ", length, " bytes run past the end of its allocation");
+  }
+  // One query then serves all the small allocations of a block.
+  const bool alone = plain && memory.allocation.size >= tuning::kSmallestMappedAllocation;
+  const auto [base, size] = alone ? memory.allocation : memory.block;
+  region = {base, base + size, memory.device};
   return {};
 }
 

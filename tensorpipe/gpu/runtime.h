@@ -140,7 +140,7 @@ class TP_API Runtime : public Accelerator {
   virtual Error prepareForRdma(const Memory& memory) = 0;
 
   // Accelerator, written once over the calls above.
-  Error locate(const void* pointer, int& device) final;
+  Error locate(const void* pointer, size_t length, Region& region) final;
   Error record(std::span<const Stream> streams, std::shared_ptr<Fence>& fence) final;
   void upload(loop::Engine& engine, const char* bytes, const Chunk& target, Done done) final;
 

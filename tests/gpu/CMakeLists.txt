@@ -2,10 +2,6 @@ add_library(tp_fake_gpu STATIC fake_runtime.cc)
 tp_configure_test_target(tp_fake_gpu)
 target_link_libraries(tp_fake_gpu PUBLIC tensorpipe)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/tensorpipe/core/pipe.cc)
-  return()
-endif()
-
 # The same cases run on the fake and on each real runtime, where they skip if there is no GPU.
 add_library(tp_gpu_cases OBJECT gpu.cc paths_test.cc)
 tp_configure_test_target(tp_gpu_cases)

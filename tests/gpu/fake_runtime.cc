@@ -173,8 +173,9 @@ class Fake final : public FakeRuntime {
     counters.deviceBytes -= remove(mapped.base);
   }
 
-  Error exportDmaBuf(int /*device*/, Range /*range*/, os::Fd& /*descriptor*/) override {
-    return describe<RouteError>("the fake GPU has no dma-buf");
+  Error exportDmaBuf(int /*device*/, Range /*range*/, os::Fd& descriptor) override {
+    descriptor = os::Fd::open([] { return open("/dev/null", O_RDONLY | O_CLOEXEC); });
+    return failure("exportDmaBuf");
   }
 
   Error prepareForRdma(const Memory& /*memory*/) override { return failure("prepareForRdma"); }
