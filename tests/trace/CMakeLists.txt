@@ -1,0 +1,10 @@
+add_library(fake_profiler SHARED fake_profiler.cc)
+tp_configure_test_target(fake_profiler)
+set_target_properties(fake_profiler PROPERTIES OUTPUT_NAME roctx64)
+
+tp_add_gtest(trace_test SOURCES trace_test.cc LIBRARIES tensorpipe_json fake_profiler)
+target_compile_definitions(trace_test PRIVATE FAKE_PROFILER="$<TARGET_FILE:fake_profiler>")
+if(TARGET tensorpipe_nvtx)
+  target_link_libraries(fake_profiler PRIVATE tensorpipe_nvtx)
+  target_link_libraries(trace_test PRIVATE tensorpipe_nvtx)
+endif()
