@@ -131,6 +131,12 @@ Error Inbox::checkFit(const Op& op) const {
                                       ? op.addressError.what()
                                       : concat("a null pointer for ", length, " bytes"));
     }
+    // An allocation gives no lengths, so its items hold the room that is known to be there.
+    if (length <= item.length || !item.place.accelerator) continue;
+    Accelerator::Region region;
+    if (Error error = item.place.accelerator->locate(item.data, length, region)) {
+      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ", error.what());
+    }
   }
   return {};
 }

@@ -11,10 +11,14 @@ namespace tensorpipe::core {
 
 namespace {
 
+constexpr size_t kUnknownRoom = std::numeric_limits<size_t>::max();
+
 // Finds where an operation's GPU buffers are, and marks the work that is on their streams.
 class GpuBuffers {
  public:
-  // An item of unknown length comes with a length of 1.
+  // Of the region of the item that was last located.
+  size_t roomAfter(const Item& item) const { return uses_[last_].region.end - item.data; }
+
   Error locate(const Buffer& buffer, Item& item) {
     const DeviceMemory memory = buffer.deviceMemory();
     if (!memory.accelerator) return describe<LogicError>("its type of buffer is not supported");
@@ -180,15 +184,19 @@ Error prepareRead(Op& op, const Allocation& allocation) {
   op.payloads = allocation.payloads.size();
   op.items.resize(op.payloads + allocation.tensors.size());
   Item* item = op.items.data();
-  for (const auto& payload : allocation.payloads) item++->data = static_cast<char*>(payload.data);
+  for (const auto& payload : allocation.payloads) {
+    *item++ = {static_cast<char*>(payload.data), kUnknownRoom};
+  }
   GpuBuffers gpu;
   for (const auto& tensor : allocation.tensors) {
     item->length = 1;
     if (tensor.buffer.isCpu()) {
-      item->data = hostAddress(tensor.buffer);
+      *item = {hostAddress(tensor.buffer), kUnknownRoom};
     } else if (Error error = gpu.locate(tensor.buffer, *item)) {
       item->data = nullptr;
       op.addressError = error;
+    } else if (item->data) {
+      item->length = gpu.roomAfter(*item);
     }
     item++;
   }
