@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kTicketBytes = 16;
 constexpr size_t kAcceptsPerTurn = 16;
 constexpr auto kAcceptPause = 20ms;
 // How long a connection keeps its place when others are waiting for one.
@@ -141,7 +140,25 @@ Error Doorkeeper::addressFor(const Reception& reception, const Transport& transp
     }
     return {};
   }
+  return ticketDoor(transport, host, address);
+}
 
+Error Doorkeeper::addressForLanes(const Transport& tcp, int socket, std::string& address) {
+  const auto portOf = [](int bound) {
+    os::HostAndPort local;
+    return os::HostAndPort::parse(os::SocketAddress::localOf(bound).toString(), local) ? 0
+                                                                                       : local.port;
+  };
+  const std::string host = os::SocketAddress::localOf(socket).host();
+  const auto isItsDoor = [&, port = portOf(socket)](const Door& door) {
+    return portOf(door.listener->socket()) == port;
+  };
+  if (host.empty() || std::ranges::any_of(doors_, isItsDoor)) return {};
+  return ticketDoor(tcp, host, address);
+}
+
+Error Doorkeeper::ticketDoor(const Transport& transport, const std::string& host,
+                             std::string& address) {
   const std::pair wanted(transport.name, transport.context->addressBeside(host));
   if (!ticketDoors_.contains(wanted)) {
     std::shared_ptr<transport::Listener> listener;

@@ -9,6 +9,8 @@
 
 namespace tensorpipe::core {
 
+constexpr size_t kTicketBytes = 16;
+
 // Accepts on all the listening sockets of a context, and bounds what strangers can take up.
 // It belongs to the engine's holder.
 class Doorkeeper {
@@ -31,6 +33,10 @@ class Doorkeeper {
   Error addressFor(const Reception& reception, const Transport& transport, int socket,
                    std::string& address);
 
+  // The same for further connections of the pipe on `socket`. The address stays empty while the
+  // one that the pipe was dialled to is open, as that is known to be reachable.
+  Error addressForLanes(const Transport& tcp, int socket, std::string& address);
+
   // Lets waiting clients in, as far as the reception has room.
   void admitWaiting(const Reception& reception);
   bool hasRoom(const Reception& reception) const;
@@ -51,6 +57,7 @@ class Doorkeeper {
     loop::Timer pause;
   };
 
+  Error ticketDoor(const Transport& transport, const std::string& host, std::string& address);
   void accept(Door& door);
   bool makeRoom(bool mayEvict);
   bool evict(loop::Clock::duration silentFor, loop::Clock::duration stalledFor);

@@ -95,7 +95,13 @@ Error PipeState::issueTicket(channel::Host::Joined joined, std::string& ticket,
   std::shared_ptr<Pass> pass;
   if (Error error = context_->doorkeeper().issue({request_.key, std::move(joined)}, pass))
     return error;
-  ticket = pass->ticket;
+  // The listener may have been closed since, so another address can follow the ticket.
+  std::string address;
+  if (const Transport* tcp = handshake_.backends->findKind("uv")) {
+    Error error = context_->doorkeeper().addressForLanes(*tcp, connection().socket(), address);
+    if (error) return error;
+  }
+  ticket = pass->ticket + address;
   pending = std::move(pass);
   return {};
 }
@@ -104,11 +110,13 @@ channel::Host::Pending PipeState::join(transport::Context* transport, const std:
                                        const std::string& ticket, channel::Host::Joined joined) {
   auto knock = std::make_shared<std::optional<Knock>>();
   const Limits& limits = context_->limits();
-  knock->emplace(
-      engine(), limits, limits.handshakeTime / kUpgradeShareOfTime,
+  const std::string moved = ticket.substr(std::min(ticket.size(), kTicketBytes));
+  auto connection =
       transport ? transport->connect(address)
-                : request_.transport->context->connect(request_.address),
-      Challenge{.key = request_.key, .ticket = ticket},
+                : request_.transport->context->connect(moved.empty() ? request_.address : moved);
+  knock->emplace(
+      engine(), limits, limits.handshakeTime / kUpgradeShareOfTime, std::move(connection),
+      Challenge{.key = request_.key, .ticket = ticket.substr(0, kTicketBytes)},
       [&self = *knock, joined = std::move(joined)](const Error& error, wire::Welcome& /*empty*/) {
         joined(error, self->dialogue().release());
       });
