@@ -80,11 +80,8 @@ class Accelerator {
   // Device::type of its memory.
   virtual const std::string& deviceType() const = 0;
 
-  // These two run on the caller's thread, inside write or read. `pointer` is not null.
-  virtual Error locate(const void* pointer, size_t /*length*/, Region& region) {
-    return locate(pointer, region.device);
-  }
-  virtual Error locate(const void* /*pointer*/, int& /*device*/) { return {}; }
+  // These two run on any thread, usually inside write or read. `pointer` is not null.
+  virtual Error locate(const void* pointer, size_t length, Region& region) = 0;
   virtual Error record(std::span<const Stream> streams, std::shared_ptr<Fence>& fence) = 0;
 
   // Copies host bytes, which came in a message's own frame, into `target`. Both stay valid until
