@@ -14,6 +14,7 @@
 #include <tensorpipe/channel/context.h>
 #include <tensorpipe/common/chunk.h>
 #include <tensorpipe/common/info.h>
+#include <tensorpipe/common/loan.h>
 #include <tensorpipe/transport/connection.h>
 
 namespace tensorpipe::channel {
@@ -100,6 +101,11 @@ class Channel {
   // Receiver: fills the chunk. The locator is the peer's word, and valid only in the call. After
   // `done`, nothing writes to the chunk's memory. After an error, the next route is tried.
   virtual void pull(const Chunk& chunk, std::string_view locator, Done done) = 0;
+
+  // Receiver: like pull, for lent tensors. There is no next route.
+  virtual void collect(const Chunk& /*chunk*/, const Claim& /*claim*/, const Done& done) {
+    done(describe<RouteError>("this channel does not lend"));
+  }
 
   // The chunk, which is being exposed or pulled, has just been marked abandoned.
   virtual void abandon(const Chunk& /*chunk*/) {}

@@ -38,12 +38,17 @@ class TP_API Buffer {
     }
   }
 
+  template <typename TBuffer>
+  bool holds() const {
+    return std::is_same_v<TBuffer, CpuBuffer> ? isCpu()
+                                              : !isCpu() && *kind_->type == typeid(TBuffer);
+  }
+
   // Throws std::runtime_error if this holds another type.
   template <typename TBuffer>
   const TBuffer& unwrap() const {
-    const bool matches =
-        std::is_same_v<TBuffer, CpuBuffer> ? isCpu() : !isCpu() && *kind_->type == typeid(TBuffer);
-    if (!matches) throw std::runtime_error("tensorpipe::Buffer holds another type of buffer");
+    if (!holds<TBuffer>())
+      throw std::runtime_error("tensorpipe::Buffer holds another type of buffer");
     return as<TBuffer>();
   }
 

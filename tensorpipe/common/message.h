@@ -45,6 +45,8 @@ class TP_VISIBLE Descriptor final {
     Device sourceDevice;
     optional<Device> targetDevice;
     std::string metadata;
+    // The reader may take a view of it instead of a copy: see core/lending.h.
+    bool lent = false;
   };
 
   std::string metadata;

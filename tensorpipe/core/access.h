@@ -23,6 +23,7 @@ struct Access {
   }
 
   static ContextState& stateOf(Context& context);
+  static const std::shared_ptr<PipeState>& stateOf(Pipe& pipe) { return pipe.state_; }
 
   // Runs `use` on the pipe's engine, with null unless the pipe is established and has that channel.
   static void withChannel(Pipe& pipe, std::string_view kind,

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include <tensorpipe/channel/basic/factory.h>
+#include <tensorpipe/channel/shared/factory.h>
 #include <tensorpipe/common/log.h>
 #include <tensorpipe/config.h>
 
@@ -59,6 +60,7 @@ void Backends::listRoutes() {
   }
   // Whatever else fails, host bytes have a way.
   addRoute(unnamedRoute(channel::basic::create()));
+  addRouteAheadOf({"cma", "rdma", "mpt", "basic"}, channel::shared::create());
 #if TENSORPIPE_HAS_IBV_TRANSPORT
   if (const Transport* ibv = findKind("ibv"); ibv && ibv->problem.empty()) {
     addRouteAheadOf({"mpt", "basic"}, channel::rdma::create());

@@ -1,6 +1,6 @@
 #include <tensorpipe/core/inbox.h>
 
-#include <tensorpipe/core/message.h>
+#include <tensorpipe/core/lending.h>
 #include <tensorpipe/core/prepare.h>
 
 namespace tensorpipe::core {
@@ -84,12 +84,17 @@ void Inbox::offerMessage() {
     *static_cast<Descriptor*>(op.result) = descriptor_;
     return finish(op);
   }
-  op.error = op.kind == Op::Kind::kRecv
-                 ? static_cast<OwnedMessage*>(op.result)->allocate(descriptor_)
-                 : checkFit(op);
+  op.error = makeRoom(op);
   if (op.error) return finish(op);
   fillResult(op);
   beginRead(op);
+}
+
+Error Inbox::makeRoom(Op& op) {
+  if (op.kind == Op::Kind::kRecvInto) return checkFit(op);
+  if (op.kind == Op::Kind::kRecv)
+    return static_cast<OwnedMessage*>(op.result)->allocate(descriptor_);
+  return static_cast<share::BorrowedMessage*>(op.result)->allocate(descriptor_);
 }
 
 Error Inbox::addRead(Op& op) {
@@ -125,6 +130,10 @@ Error Inbox::checkFit(const Op& op) const {
       return describe<LogicError>(nameOfBuffer(index, op.payloads), ": the target has ",
                                   item.length, " bytes, but the message has ", length);
     }
+    if (item.isView && !layout_.buffers[index].lent) {
+      return describe<LogicError>(nameOfBuffer(index, op.payloads),
+                                  ": it was not lent, and needs memory, not a view");
+    }
     if (!item.data && length > 0) {
       return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ",
                                   op.addressError
@@ -143,9 +152,10 @@ Error Inbox::checkFit(const Op& op) const {
 
 // Swapping the strings keeps their memory in use.
 void Inbox::fillResult(Op& op) {
-  const bool owned = op.kind == Op::Kind::kRecv;
-  Message& message =
-      owned ? *static_cast<OwnedMessage*>(op.result) : *static_cast<Message*>(op.result);
+  const bool owned = op.kind != Op::Kind::kRecvInto;
+  Message& message = op.kind == Op::Kind::kRecv ? *static_cast<OwnedMessage*>(op.result)
+                     : owned                    ? *static_cast<share::BorrowedMessage*>(op.result)
+                                                : *static_cast<Message*>(op.result);
   const auto take = [](std::string& to, std::string& from) {
     if (!to.empty() || !from.empty()) to.swap(from);
   };
@@ -165,7 +175,7 @@ void Inbox::beginRead(Op& op) {
   op.noteStart(layout_);
   for (size_t index = 0; index < op.items.size(); index++) {
     const wire::Source& source = layout_.buffers[index];
-    if (source.held || source.length == 0) continue;
+    if (source.held || source.lent || source.length == 0) continue;
     const Item& item = op.items[index];
     appendPiece(op.body,
                 item.place.accelerator
@@ -173,8 +183,10 @@ void Inbox::beginRead(Op& op) {
                     : item.data,
                 source.length);
   }
-  const size_t held = layout_.bytes > layout_.inlineBytes ? pulls_.begin(op, layout_) : 0;
-  countInline(link_.inlined.received, layout_, held);
+  const size_t held =
+      layout_.bytes > layout_.inlineBytes + layout_.lentBytes ? pulls_.begin(op, layout_) : 0;
+  if (layout_.lentBytes > 0) loans_.begin(op, layout_);
+  countFrame(link_, &PipeInfo::Route::received, layout_, held);
   cursor_ = Cursor(op.body);
   filling_ = &op;
   op.jobs++;

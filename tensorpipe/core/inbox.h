@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tensorpipe/core/loans.h>
 #include <tensorpipe/core/pulls.h>
 #include <tensorpipe/core/uploads.h>
 
@@ -9,8 +10,8 @@ namespace tensorpipe::core {
 // reader's buffers. Others are spilled here, as raw frames, when the stream must be drained.
 class Inbox {
  public:
-  Inbox(Link& link, Pulls& pulls, Uploads& uploads)
-      : link_(link), pulls_(pulls), uploads_(uploads) {}
+  Inbox(Link& link, Pulls& pulls, Uploads& uploads, Loans& loans)
+      : link_(link), pulls_(pulls), uploads_(uploads), loans_(loans) {}
 
   // An operation that takes or describes the next message.
   void add(Op& op) { waiting_.push(&op); }
@@ -54,6 +55,7 @@ class Inbox {
  private:
   Error open(wire::Header header, std::string_view head);
   void offerMessage();
+  Error makeRoom(Op& op);
   Error checkFit(const Op& op) const;
   void fillResult(Op& op);
   void beginRead(Op& op);
@@ -63,6 +65,7 @@ class Inbox {
   Link& link_;
   Pulls& pulls_;
   Uploads& uploads_;
+  Loans& loans_;
   Fifo<Op*> waiting_;
   Fifo<Op*> reading_;
   ByteQueue spill_;

@@ -27,9 +27,10 @@ class TP_API BorrowedMessage final : public Message {
   // One for each tensor, empty unless that was lent. The tensor's buffer is the view's memory.
   std::vector<View> views;
 
- private:
-  friend TP_API Outcome borrow(Pipe& pipe, BorrowedMessage& message, Timeout timeout);
+  // Gives it the descriptor's shape, with a view's target as the buffer of each lent tensor.
+  Error allocate(const Descriptor& descriptor);
 
+ private:
   OwnedMessage copies_;
 };
 

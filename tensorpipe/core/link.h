@@ -106,12 +106,16 @@ class Link {
   // Best first.
   std::vector<std::unique_ptr<Route>> routes;
   PipeInfo::Route inlined{"inline"};
+  PipeInfo::Route lent{"lent"};
 };
 
-// Counts a message's own frame.
-inline void countInline(PipeInfo::Traffic& traffic, const wire::Layout& layout, size_t held) {
-  traffic.buffers += layout.buffers.size() - held;
-  traffic.bytes += layout.inlineBytes;
+// Counts a message's own frame, in one direction.
+inline void countFrame(Link& link, PipeInfo::Traffic PipeInfo::Route::*direction,
+                       const wire::Layout& layout, size_t held) {
+  (link.inlined.*direction).buffers += layout.buffers.size() - layout.tokens.size() - held;
+  (link.inlined.*direction).bytes += layout.inlineBytes;
+  (link.lent.*direction).buffers += layout.tokens.size();
+  (link.lent.*direction).bytes += layout.lentBytes;
 }
 
 }  // namespace tensorpipe::core

@@ -138,6 +138,7 @@ void Op::traceStart(const wire::Layout& message) {
   activity.tensors = message.buffers.size() - message.payloads;
   activity.bytes = message.bytes;
   if (message.inlineBytes > 0 || message.bytes == 0) noteRoute("inline");
+  if (message.lentBytes > 0) noteRoute("lent");
 }
 
 void Op::noteRoute(const std::string& route) {

@@ -20,11 +20,15 @@ struct Item {
   Place place;
   // Sender: a load has it.
   bool claimed = false;
+  // Sender: it has a token, and no data.
+  bool isLent = false;
+  // Receiver: its data is a share::View.
+  bool isView = false;
 };
 
 // What an Op starts afresh with.
 struct OpState {
-  enum class Kind { kWrite, kDescribe, kRead, kPeek, kRecv, kRecvInto, kReady, kAccept };
+  enum class Kind { kWrite, kDescribe, kRead, kPeek, kRecv, kRecvInto, kBorrow, kReady, kAccept };
 
   Kind kind = Kind::kWrite;
   // It came through the callback API, where a mistake fails the whole pipe.

@@ -9,12 +9,6 @@ namespace {
 
 using core::Op;
 
-loop::Deadline deadlineOf(const Timeout& timeout) {
-  if (!timeout) return loop::kNever;
-  const auto now = loop::Clock::now();
-  return *timeout >= loop::kNever - now ? loop::kNever : now + *timeout;
-}
-
 Error whyNoWaiting(const loop::Engine& engine) {
   if (engine.inherited()) return core::inheritedError();
   if (!engine.heldByThisThread()) return {};
@@ -27,7 +21,7 @@ Error timedOut(const char* consequence) {
 
 bool runEngineFor(Op& op, loop::Task* first, const Timeout& timeout) {
   const auto isDone = [&op] { return op.done(); };
-  return op.target().engine().wait(first, loop::Condition(&isDone), deadlineOf(timeout));
+  return op.target().engine().wait(first, loop::Condition(&isDone), loop::deadlineAfter(timeout));
 }
 
 bool withdraw(Op& op) {
@@ -46,7 +40,7 @@ void attach(Op& op, Done then) {
 void beginTrace(Op& op) {
   const bool isWrite = op.kind == Op::Kind::kWrite;
   if (!isWrite && op.kind != Op::Kind::kRead && op.kind != Op::Kind::kRecv &&
-      op.kind != Op::Kind::kRecvInto) {
+      op.kind != Op::Kind::kRecvInto && op.kind != Op::Kind::kBorrow) {
     return;
   }
   op.trace = std::make_unique<Op::Trace>();
@@ -152,7 +146,7 @@ bool Operation::waitForAny(const std::vector<const Operation*>& operations, Time
     if (&operation->op_->target().engine() == &engine) continue;
     throw Exception(describe<LogicError>("waitForAny needs operations of one context"));
   }
-  return engine.wait(nullptr, loop::Condition(&anyIsDone), deadlineOf(timeout));
+  return engine.wait(nullptr, loop::Condition(&anyIsDone), loop::deadlineAfter(timeout));
 }
 
 void Operation::drop() {

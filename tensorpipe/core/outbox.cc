@@ -42,7 +42,7 @@ bool Outbox::feedOne() {
   op.end = link_.writer.queued();
   op.sequence = finished_ + sent_.size();
   op.noteStart(op.layout);
-  countInline(link_.inlined.sent, op.layout, op.items.size());
+  countFrame(link_, &PipeInfo::Route::sent, op.layout, op.items.size());
   heldMessages_ += op.items.empty() ? 0 : 1;
   sent_.push(queued_.pop());
   return true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <tensorpipe/common/errors.h>
+#include <tensorpipe/common/loan.h>
 #include <tensorpipe/common/tuning.h>
 #include <tensorpipe/share/registry.h>
 #include <tensorpipe/wire/frames.h>
@@ -75,6 +76,20 @@ char* hostAddress(const Buffer& buffer) {
   return static_cast<char*>(buffer.deviceMemory().ptr);
 }
 
+// Whether the buffer stands for a loan that this operation makes, or for a view that it wants.
+bool listLoan(Op& op, const Buffer& buffer, Item& item) {
+  if (buffer.deviceMemory().accelerator) return false;
+  if (op.kind != Op::Kind::kWrite && buffer.holds<ViewBuffer>()) {
+    item.data = reinterpret_cast<char*>(buffer.unwrap<ViewBuffer>().view);
+    item.isView = true;
+  } else if (op.kind == Op::Kind::kWrite && buffer.holds<LoanBuffer>() && item.length > 0) {
+    op.layout.tokens.push_back(buffer.unwrap<LoanBuffer>().token);
+    item.place = buffer.unwrap<LoanBuffer>().place;
+    item.isLent = true;
+  }
+  return item.isView || item.isLent;
+}
+
 Error listBuffers(Op& op, const Message& message) {
   op.payloads = message.payloads.size();
   op.items.resize(op.payloads + message.tensors.size());
@@ -87,13 +102,15 @@ Error listBuffers(Op& op, const Message& message) {
     item->length = tensor.length;
     if (tensor.buffer.isCpu()) {
       item->data = hostAddress(tensor.buffer);
-    } else if (Error error = gpu.locate(tensor.buffer, *item)) {
-      return mistake(op, item - op.items.data(), error.what());
+    } else if (!listLoan(op, tensor.buffer, *item)) {
+      if (Error error = gpu.locate(tensor.buffer, *item)) {
+        return mistake(op, item - op.items.data(), error.what());
+      }
     }
     item++;
   }
   for (size_t index = 0; index < op.items.size(); index++) {
-    if (!op.items[index].data && op.items[index].length > 0) {
+    if (!op.items[index].data && op.items[index].length > 0 && !op.items[index].isLent) {
       return mistake(op, index, concat("a null pointer with a length of ", op.items[index].length));
     }
   }
@@ -105,7 +122,7 @@ size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
   size_t all = 0;
   size_t small = 0;
   for (const Item& item : items) {
-    if (item.place.accelerator) continue;
+    if (item.place.accelerator || item.isLent) continue;
     all += std::min(item.length, inlineBytes + 1);
     if (item.length <= tuning::kInlineBufferBytes) small += item.length;
   }
@@ -116,7 +133,6 @@ size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
 // Fills the layout and the body, and leaves in the items only those that are held back.
 Error place(Op& op, size_t inlineBytes) {
   wire::Layout& layout = op.layout;
-  layout.clear();
   layout.payloads = op.payloads;
   layout.buffers.resize(op.items.size());
   const size_t longest = longestInline(op.items, inlineBytes);
@@ -136,8 +152,12 @@ Error place(Op& op, size_t inlineBytes) {
       return mistake(op, index, concat("a length of ", item.length, " is impossible"));
     }
     wire::Source& source = layout.buffers[index];
-    source = {item.length, device, item.length > (place.accelerator ? 0 : longest)};
-    if (source.held) {
+    source = {item.length, device};
+    if (item.isLent) {
+      source.lent = true;
+      layout.lentBytes += item.length;
+    } else if (item.length > (place.accelerator ? 0 : longest)) {
+      source.held = true;
       source.shareable = !place.accelerator && share::contains(item.data, item.length);
       op.items[held++] = item;
     } else if (item.length > 0) {
@@ -153,6 +173,7 @@ Error place(Op& op, size_t inlineBytes) {
 }  // namespace
 
 Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
+  op.layout.clear();
   if (Error error = listBuffers(op, message)) return error;
   if (Error error = place(op, inlineBytes)) return error;
   const size_t bodyLength = op.layout.inlineBytes;
@@ -192,6 +213,8 @@ Error prepareRead(Op& op, const Allocation& allocation) {
     item->length = 1;
     if (tensor.buffer.isCpu()) {
       *item = {hostAddress(tensor.buffer), kUnknownRoom};
+    } else if (listLoan(op, tensor.buffer, *item)) {
+      item->length = kUnknownRoom;
     } else if (Error error = gpu.locate(tensor.buffer, *item)) {
       item->data = nullptr;
       op.addressError = error;

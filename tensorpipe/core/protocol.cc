@@ -109,6 +109,7 @@ void Protocol::flush(size_t budget) {
   exposures_.advance();
   pulls_.advance();
   uploads_.advance();
+  loans_.advance();
   if (stream_) send(budget);
   settle();
 }
@@ -146,7 +147,7 @@ void Protocol::settle() {
     if (error) fail(error);
     return;
   }
-  if (!exposures_.idle() || !pulls_.idle() || !uploads_.idle()) return;
+  if (!exposures_.idle() || !pulls_.idle() || !uploads_.idle() || !loans_.idle()) return;
   finished_ = true;
   while (!awaitingReady_.empty()) finishWith(*awaitingReady_.pop(), error_);
   inbox_.failAll(error_);
@@ -189,6 +190,7 @@ void Protocol::stop(const Error& error, const std::string& reason) {
   exposures_.abandonAll();
   pulls_.end(error_);
   uploads_.abandonAll();
+  loans_.abandonAll();
   link_.surroundings.requestFlush();
 }
 
@@ -207,6 +209,7 @@ void Protocol::report(PipeInfo& info) const {
     info.routes.push_back(route->report);
     if (route->channel) route->channel->report(info);
   }
+  if (link_.lent.sent.buffers + link_.lent.received.buffers > 0) info.routes.push_back(link_.lent);
   info.counters["unwritten_bytes"] = link_.writer.pending();
   if (!stream_ && !error_) info.pending.emplace_back("the handshake is not over");
   outbox_.report(info);
@@ -214,6 +217,7 @@ void Protocol::report(PipeInfo& info) const {
   inbox_.report(info);
   pulls_.report(info);
   if (!uploads_.idle()) info.pending.emplace_back("a read waits for its copy to the GPU");
+  if (!loans_.idle()) info.pending.emplace_back("a read maps or copies lent memory");
 }
 
 }  // namespace tensorpipe::core

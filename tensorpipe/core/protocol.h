@@ -72,7 +72,8 @@ class Protocol {
   Exposures exposures_{link_};
   Pulls pulls_{link_};
   Uploads uploads_{link_};
-  Inbox inbox_{link_, pulls_, uploads_};
+  Loans loans_{link_};
+  Inbox inbox_{link_, pulls_, uploads_, loans_};
   Fifo<Op*> awaitingReady_;
 
   wire::Stream* stream_ = nullptr;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <utility>
 
 namespace tensorpipe::loop {
@@ -9,6 +10,12 @@ namespace tensorpipe::loop {
 using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 constexpr Deadline kNever = Deadline::max();
+
+inline Deadline deadlineAfter(const std::optional<std::chrono::nanoseconds>& timeout) {
+  if (!timeout) return kNever;
+  const auto now = Clock::now();
+  return *timeout >= kNever - now ? kNever : now + *timeout;
+}
 
 // Work for the engine. It is in at most one queue, and sees to its own lifetime.
 class Task {
@@ -65,9 +72,9 @@ class Condition {
  public:
   template <class Predicate>
   explicit Condition(const Predicate* predicate)
-      : predicate_(predicate),
-        test_([](const void* erased) -> bool { return (*static_cast<const Predicate*>(erased))(); }) {
-  }
+      : predicate_(predicate), test_([](const void* erased) -> bool {
+          return (*static_cast<const Predicate*>(erased))();
+        }) {}
 
   bool operator()() const { return test_(predicate_); }
 

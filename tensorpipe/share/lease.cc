@@ -28,10 +28,9 @@ bool Lease::done() const {
 Error Lease::wait(optional<std::chrono::nanoseconds> timeout) const {
   if (done()) return {};
   if (inherited(*state_)) return describe<LogicError>("the lease belongs to the parent process");
-  const auto start = loop::Clock::now();
-  const loop::Deadline deadline =
-      timeout && *timeout < loop::kNever - start ? start + *timeout : loop::kNever;
-  while (loop::Clock::now() < std::min(deadline, start + tuning::kLeaseSpin)) {
+  const loop::Deadline deadline = loop::deadlineAfter(timeout);
+  const loop::Deadline spinUntil = std::min(deadline, loop::Clock::now() + tuning::kLeaseSpin);
+  while (loop::Clock::now() < spinUntil) {
     std::this_thread::yield();
     if (done()) return {};
   }

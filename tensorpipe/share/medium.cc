@@ -10,7 +10,7 @@ namespace {
 // A list that only grows needs no lock, which a fork could leave held.
 struct Known {
   std::string deviceType;
-  Medium& (*make)();
+  std::unique_ptr<Medium> medium;
   const Known* next;
 };
 
@@ -18,8 +18,8 @@ std::atomic<const Known*> newest{nullptr};
 
 }  // namespace
 
-void addMedium(const std::string& deviceType, Medium& (*make)()) {
-  auto* known = new Known{deviceType, make, newest.load()};
+void addMedium(const std::string& deviceType, std::unique_ptr<Medium> medium) {
+  auto* known = new Known{deviceType, std::move(medium), newest.load()};
   while (!newest.compare_exchange_weak(known->next, known)) {
   }
 }
@@ -31,7 +31,7 @@ Error findMedium(const std::string& deviceType, Medium*& medium) {
   }
   for (const Known* known = newest.load(); known != nullptr; known = known->next) {
     if (known->deviceType != deviceType) continue;
-    medium = &known->make();
+    medium = known->medium.get();
     return {};
   }
   return describe<LogicError>("there is no shareable memory of the device type '",

@@ -46,8 +46,7 @@ class Medium {
 
 Medium& hostMedium();
 
-// `make` is called when the medium is needed, and returns the same one each time.
-TP_API void addMedium(const std::string& deviceType, Medium& (*make)());
+void addMedium(const std::string& deviceType, std::unique_ptr<Medium> medium);
 Error findMedium(const std::string& deviceType, Medium*& medium);
 
 }  // namespace tensorpipe::share

@@ -14,14 +14,16 @@ namespace tensorpipe::share {
 class TP_VISIBLE View {
  public:
   View() = default;
-  View(std::shared_ptr<void> data, size_t size, Device device)
-      : data_(std::move(data)), size_(size), device_(std::move(device)) {}
+  View(std::shared_ptr<void> data, size_t size, Device device, Buffer buffer)
+      : data_(std::move(data)), size_(size), device_(std::move(device)), buffer_(buffer) {}
 
   explicit operator bool() const { return data_ != nullptr; }
   void* data() const { return data_.get(); }
   size_t size() const { return size_; }
   // As this process numbers it.
   const Device& device() const { return device_; }
+  // Its memory, on the default stream.
+  const Buffer& buffer() const { return buffer_; }
 
   // What to give read or recvInto, in place of memory, for a tensor whose descriptor says `lent`.
   // This object then becomes the view, and must stay where it is until the receive is done.
@@ -31,6 +33,7 @@ class TP_VISIBLE View {
   std::shared_ptr<void> data_;
   size_t size_ = 0;
   Device device_;
+  Buffer buffer_;
 };
 
 }  // namespace tensorpipe::share

@@ -15,6 +15,7 @@ enum Flag : uint8_t {
   kHasTarget = 8,
   kNewSource = 16,
   kNewTarget = 32,
+  kLent = 64,
 };
 
 constexpr size_t kLongestNumber = 9;
@@ -48,8 +49,10 @@ class Encoder {
     const bool newTarget = target && !(target_ ? *target == *target_ : isCpu(*target));
     writer_.put<uint8_t>((source.held ? kHeld : 0) | (source.shareable ? kShareable : 0) |
                          (metadata.empty() ? 0 : kHasMetadata) | (target ? kHasTarget : 0) |
-                         (newSource ? kNewSource : 0) | (newTarget ? kNewTarget : 0));
+                         (newSource ? kNewSource : 0) | (newTarget ? kNewTarget : 0) |
+                         (source.lent ? kLent : 0));
     writer_.put<uint64_t>(source.length);
+    if (source.lent) writer_.put(layout_.tokens[tokensPut_++]);
     if (newSource) putDevice(layout_.devices[source_ = source.device]);
     if (newTarget) putDevice(*(target_ = target));
     if (!metadata.empty()) writer_.put(metadata);
@@ -62,6 +65,7 @@ class Encoder {
 
   const Layout& layout_;
   RawWriter writer_;
+  size_t tokensPut_ = 0;
   uint16_t source_ = 0;
   const Device* target_ = nullptr;
 };
@@ -91,7 +95,8 @@ class Decoder {
 
     Source* source = layout_.buffers.data();
     for (auto& payload : descriptor.payloads) {
-      if (!getBuffer(*source, payload.metadata) || source->device != 0) return malformed();
+      if (!getBuffer(*source, payload.metadata) || source->device != 0 || source->lent)
+        return malformed();
       payload.length = source++->length;
     }
     for (auto& tensor : descriptor.tensors) {
@@ -102,6 +107,7 @@ class Decoder {
       } else {
         tensor.targetDevice.reset();
       }
+      tensor.lent = source->lent;
       tensor.length = source++->length;
     }
     return reader_.remaining() == 0 ? Error() : malformed();
@@ -118,6 +124,7 @@ class Decoder {
   bool getBuffer(Source& source, std::string& metadata) {
     uint64_t length = 0;
     if (!reader_.get(flags_) || !reader_.get(length)) return false;
+    if ((flags_ & kLent) && !reader_.get(layout_.tokens.emplace_back())) return false;
     if (flags_ & kNewSource) {
       Device device;
       if (!getDevice(device) || !layout_.indexOf(device.type, device.index, source_)) return false;
@@ -129,10 +136,12 @@ class Decoder {
       return false;
     }
     tooLarge_ = length > limits_.messageBytes - layout_.bytes;
-    source = {length, source_, (flags_ & kHeld) != 0, (flags_ & kShareable) != 0};
+    source = {length, source_, (flags_ & kHeld) != 0, (flags_ & kShareable) != 0,
+              (flags_ & kLent) != 0};
     layout_.bytes += length;
-    if (!source.held) layout_.inlineBytes += length;
-    return !tooLarge_ && !(source.held && length == 0);
+    if (!source.held) (source.lent ? layout_.lentBytes : layout_.inlineBytes) += length;
+    if (tooLarge_ || (source.held && source.lent)) return false;
+    return length > 0 || !(source.held || source.lent);
   }
 
   bool getDevice(Device& device) {
@@ -160,7 +169,8 @@ class Decoder {
 void Layout::clear() {
   buffers.clear();
   devices.resize(1);
-  payloads = bytes = inlineBytes = 0;
+  tokens.clear();
+  payloads = bytes = inlineBytes = lentBytes = 0;
 }
 
 bool Layout::indexOf(std::string_view type, int index, uint16_t& device) {
@@ -178,7 +188,7 @@ size_t descriptorBound(const Message& message) {
   size_t bound = kString + message.metadata.size() + 2 * kLongestNumber;
   for (const auto& payload : message.payloads) bound += 2 * kString + payload.metadata.size();
   for (const auto& tensor : message.tensors) {
-    bound += 2 * kString + 2 * kDevice + tensor.metadata.size();
+    bound += 3 * kString + 2 * kDevice + tensor.metadata.size();
   }
   return bound;
 }

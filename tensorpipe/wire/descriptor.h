@@ -23,6 +23,8 @@ struct Source {
   // It is not in the frame's body, and must be requested.
   bool held = false;
   bool shareable = false;
+  // It is not in the body either, and has the next of Layout::tokens.
+  bool lent = false;
 };
 
 struct Layout {
@@ -32,6 +34,8 @@ struct Layout {
   std::vector<Device> devices{Device("cpu", 0)};
   size_t bytes = 0;
   size_t inlineBytes = 0;
+  size_t lentBytes = 0;
+  std::vector<uint64_t> tokens;
 
   void clear();
   // Adds the device if it is new. False if there are too many.
