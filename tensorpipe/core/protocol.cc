@@ -47,7 +47,7 @@ void Protocol::submit(Op& op) {
 }
 
 void Protocol::submitRead(Op& op) {
-  if (callbacksFail_ && op.classic) return finishWith(op, peerError_);
+  if (callbacksFail_ && op.classic && !error_) return finishWith(op, peerError_);
   if (op.kind != Op::Kind::kRead || error_) {
     inbox_.add(op);
   } else if (Error mistake = inbox_.addRead(op)) {

@@ -1,5 +1,7 @@
 #include <tensorpipe/core/pulls.h>
 
+#include <tensorpipe/common/log.h>
+
 namespace tensorpipe::core {
 
 size_t Pulls::begin(Op& op, const wire::Layout& layout) {
@@ -177,6 +179,9 @@ void Pulls::step(uint64_t id) {
   if (attempt.abandoned) {
     request(std::move(loads_.extract(entry).mapped()));
   } else if (attempt.receivedBytes == load.whole.length) {
+    if (route.report.received.buffers == 0) {
+      logDecision("channel ", printable(route.report.name), " has carried its first tensors");
+    }
     route.report.received.buffers += load.whole.pieces.size();
     route.report.received.bytes += load.whole.length;
     load.op.noteRoute(route.report.name);

@@ -1,5 +1,6 @@
 // The life of an engine's libuv loop and background thread.
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -52,8 +53,11 @@ Error Engine::open() {
   if (Error error = openBell(leaderBell)) return error;
   if (Error error = checkRoomForLoop()) return error;
   auto loop = std::make_unique<uv_loop_t>();
-  if (const int code = uv_loop_init(loop.get()))
+  if (const int code = uv_loop_init(loop.get())) {
+    // Older releases of libuv leave this open.
+    if (uv_backend_fd(loop.get()) > 0) close(uv_backend_fd(loop.get()));
     return makeError<SystemError>("uv_loop_init", -code);
+  }
 
   // The thread begins by taking this lock, and so finds the engine complete.
   const std::lock_guard lock(mutex_);

@@ -82,8 +82,10 @@ Error Doorbell::connect(const std::string& name) {
 }
 
 void Doorbell::ring() const {
-  // If the socket is full, the peer is being woken already.
-  send(socket_.get(), &kRing, 1, MSG_NOSIGNAL);
+  // If the socket is full, the peer is being woken already. A peer that cannot be woken would hang.
+  if (send(socket_.get(), &kRing, 1, MSG_NOSIGNAL) < 0 && errno != EAGAIN) {
+    shutdown(socket_.get(), SHUT_RDWR);
+  }
 }
 
 Error Doorbell::sendFd(int fd, uint64_t& number) {
