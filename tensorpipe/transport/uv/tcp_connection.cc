@@ -60,7 +60,10 @@ class TcpConnection final : public Connection {
       return send(fd, message.msg_iov->iov_base, message.msg_iov->iov_len, MSG_NOSIGNAL);
     });
     if (sent < 0) {
-      if (errno != EAGAIN && errno != EINTR) writeError_ = failure(errno);
+      if (errno == EAGAIN || errno == EINTR) return 0;
+      writeError_ = failure(errno);
+      // After a local cause, such as ENOMEM, nothing else would end the input or tell the peer.
+      shutdown(socket_.get(), SHUT_RDWR);
       return 0;
     }
     mayHoldUnsent_ = true;
