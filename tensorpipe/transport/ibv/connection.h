@@ -8,6 +8,7 @@
 #include <tensorpipe/transport/ibv/rings.h>
 #include <tensorpipe/transport/ibv/survey.h>
 #include <tensorpipe/transport/ibv/tether.h>
+#include <tensorpipe/transport/ibv/tuning.h>
 
 namespace tensorpipe::transport::ibv {
 
@@ -31,7 +32,8 @@ class IbvConnection final : public Connection {
   size_t undelivered() override;
   bool arm(Interest interest) override;
   int socket() const override { return tether_ ? tether_->socket() : -1; }
-  void report(PipeInfo& info) const override;
+  size_t inlineBytes() const override { return tuning::kIbvInlineMessageBytes; }
+ void report(PipeInfo& info) const override;
 
  private:
   void meet(loop::Engine& engine);

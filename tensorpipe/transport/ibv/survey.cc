@@ -68,13 +68,14 @@ class Search {
     }
 
     std::vector<ibv_port_attr> states(nic.limits.phys_port_cnt);
-    size_t tableSize = 1;
+    
     for (size_t index = 0; index < states.size(); index++) {
       const int result = verbs().queryPort(nic.context.get(), index + 1, &states[index]);
       if (Error error = check("ibv_query_port", result)) return error;
-      tableSize += states[index].gid_tbl_len;
+      
     }
-    std::vector<ibv_gid_entry> gids(tableSize);
+    // The kernel takes the size of the answer in 16 bits.
+    std::vector<ibv_gid_entry> gids(UINT16_MAX / sizeof(ibv_gid_entry));
     const ssize_t count =
         verbs().queryGidTable(nic.context.get(), gids.data(), gids.size(), 0, sizeof gids[0]);
     if (count < 0) return verbsError("ibv_query_gid_table", static_cast<int>(-count));

@@ -11,6 +11,8 @@ namespace tensorpipe::tuning {
 
 // A ring holds what 200 Gb/s moves in 20 us. The smaller sizes serve when memory cannot be locked.
 constexpr std::array<size_t, 3> kIbvRingBytes = {512 * kKiB, 64 * kKiB, 8 * kKiB};
+// Up to about this size, copying a message twice costs less than registering it on both sides.
+constexpr size_t kIbvInlineMessageBytes = 512 * kKiB;
 // A write is posted in steps, so that the card's work overlaps the copy.
 constexpr size_t kIbvRingStep = 64 * kKiB;
 constexpr uint32_t kIbvSendDepth = 128;
@@ -31,7 +33,7 @@ constexpr size_t kSmallestRdmaPiece = 64 * kKiB;
 // A load is cut into this many chunks, within the sizes below, and this many are exposed at a
 // time. One is then registered while another is read.
 constexpr size_t kRdmaChunks = 8;
-constexpr size_t kSmallestRdmaChunk = 1 * kMiB;
+constexpr size_t kSmallestRdmaChunk = 512 * kKiB;
 constexpr size_t kLargestRdmaChunk = 16 * kMiB;
 // RegisteredMemory is registered in blocks of this size, each on first use.
 constexpr size_t kRdmaKeptBlock = 64 * kMiB;
