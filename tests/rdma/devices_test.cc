@@ -38,7 +38,7 @@ TEST(Devices, APeerWithoutADeviceKeepsThePipeOnTcp) {
       return nullptr;
     });
   };
-  exchange(upgradePath(), "uv", "basic", {.beforeSecond = loseKernelSupport},
+  exchange(upgradePath(), "uv", "inline", {.beforeSecond = loseKernelSupport},
            passedOverFor("no RDMA device"));
 }
 
@@ -155,12 +155,13 @@ TEST(Devices, TheNextPairIsTriedWhenTheBestDropsEverything) {
            return original(pair, wanted, fields);
          });
   };
-  exchange(upgradePath({.device = "rxe0,rxe1"}), "ibv", "rdma", {.beforeFirst = misdirectFirstTry});
+  exchange(upgradePath({.device = "rxe0,rxe1"}), "ibv", "rdma",
+           {.beforeSecond = misdirectFirstTry});
 }
 
 TEST(Devices, ALinkThatDropsEverythingLeavesThePipeOnTcp) {
   shell("tc qdisc add dev veth0 root netem loss 100%");
-  exchange(upgradePath(), "uv", "basic", {}, passedOverFor("got no answer"));
+  exchange(upgradePath(), "uv", "inline", {}, passedOverFor("no RDMA link works"));
   shell("tc qdisc del dev veth0 root");
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <set>
+#include <thread>
 
 #include <tensorpipe/os/socket.h>
 #include <tests/rdma/bend.h>
@@ -128,7 +129,7 @@ TEST(Faults, With64KibOfLockedMemoryTensorsGoThroughTheRing) {
 }
 
 TEST(Faults, WithNoLockedMemoryThePipeStaysOnTcp) {
-  exchange(upgradePath(), "uv", "basic", {.beforeFirst = [] { limitLockedMemory(0); }},
+  exchange(upgradePath(), "uv", "inline", {.beforeFirst = [] { limitLockedMemory(0); }},
            [](const PipeInfo& info) {
              EXPECT_TRUE(mentions(info.passedOverTransports.at("ibv"), "RLIMIT_MEMLOCK is 0 KiB"));
            });
@@ -214,7 +215,8 @@ TEST(Faults, ClosingWithReadsInFlightLeaksNothing) {
     bend(&Verbs::postSend, [](auto original, ibv_qp* pair, ibv_send_wr* first, auto** refused) {
       const int result = original(pair, first, refused);
       if (first->opcode != IBV_WR_RDMA_READ) return result;
-      if (auto* pipe = victim.exchange(nullptr)) (*pipe)->close();
+      // From another thread, since this one is inside the library.
+      if (auto* pipe = victim.exchange(nullptr)) std::thread([pipe] { (*pipe)->close(); }).join();
       return result;
     });
     for (const auto end : {&Couple::reader, &Couple::writer}) {

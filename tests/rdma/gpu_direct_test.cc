@@ -44,7 +44,7 @@ Path gdrPath(const NicNames& names = std::vector<std::string>{"rxe0", "rxe1"}) {
   path.route = "cuda_gdr";
   path.source = &gpu0;
   path.target = &gpu1;
-  
+
   path.registerBackends = [names](Context& context) {
     fakeRuntime().options.hostCanTouch = true;
     const auto gdr = channel::rdma::createGpuDirect(fakeRuntime(), names);

@@ -21,7 +21,8 @@ class NeedsDevices final : public testing::Environment {
     ASSERT_EQ(names, (std::vector<std::string>{"rxe0", "rxe1"})) << "use scripts/softroce-run";
   }
 };
-[[maybe_unused]] const auto* const environment = testing::AddGlobalTestEnvironment(new NeedsDevices);
+[[maybe_unused]] const auto* const environment =
+    testing::AddGlobalTestEnvironment(new NeedsDevices);
 
 void registerWith(Context& context, std::shared_ptr<transport::Context> ibv) {
   context.registerTransport(0, "uv", transport::uv::create());
@@ -49,7 +50,7 @@ Path ibvPath() {
           .route = "rdma",
           .largeBytes = tuning::kIbvInlineMessageBytes + 17,
           .hugeBytes = 6 * kMiB + 1,
-          .effort = 0.05};
+          .effort = 0.15};
 }
 
 Path upgradePath(const transport::ibv::Options& options) {

@@ -172,10 +172,11 @@ TEST_P(Reach, EndsAtTheBuffersOfTheMessageInHand) {
 // Soft-RoCE checks a read through a window only against the region behind it, so the bounds of
 // windows have the next test instead.
 INSTANTIATE_TEST_SUITE_P(Mover, Reach,
-  testing::Values(std::tuple(Source::kPlain, Aim::kAtTheLastMessage),
-                  std::tuple(Source::kPlain, Aim::kOneByteEarly),
-                  std::tuple(Source::kRegistered, Aim::kAtTheLastMessage),
-                  std::tuple(Source::kRegisteredWithoutWindows, Aim::kOneByteEarly)));
+                         testing::Values(std::tuple(Source::kPlain, Aim::kAtTheLastMessage),
+                                         std::tuple(Source::kPlain, Aim::kOneByteEarly),
+                                         std::tuple(Source::kRegistered, Aim::kAtTheLastMessage),
+                                         std::tuple(Source::kRegisteredWithoutWindows,
+                                                    Aim::kOneByteEarly)));
 
 // The tensor lies across the border between two blocks of a larger range.
 TEST(Mover, WindowsShowOnlyTheTensorAndOnlyForReading) {

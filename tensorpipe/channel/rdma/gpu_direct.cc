@@ -7,7 +7,7 @@
 #include <tensorpipe/channel/rdma/nic_pairing.h>
 #include <tensorpipe/common/log.h>
 #include <tensorpipe/gpu/waiter.h>
-#include <tensorpipe/loop/engine.h>
+#include <tensorpipe/transport/ibv/off_engine.h>
 #include <tensorpipe/transport/ibv/survey.h>
 
 namespace tensorpipe::channel::rdma {
@@ -42,7 +42,7 @@ class GpuTerritory final : public Territory {
     const int device = chunk.place.device;
     const auto pairing = known(device);
     if (!pairing) {
-      return offEngine(
+      return ibv::offEngine(
           host.engine(), [this, device] { pairOnce(device); },
           [this, &host, &chunk, ready] { prepare(host, chunk, ready); });
     }

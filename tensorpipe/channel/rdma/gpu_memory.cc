@@ -23,8 +23,20 @@ constexpr size_t kScratchBytes = 64 * tuning::kKiB;
 
 // Never freed, because that would wait for all work on the GPU.
 struct Scratch {
+  Error prepare(gpu::Runtime& runtime, int device) {
+    Error error = onGpu ? Error() : runtime.allocate(device, kScratchBytes, onGpu);
+    if (!error && !hostView) error = runtime.pin(device, {onHost.data(), onHost.size()}, hostView);
+    return error;
+  }
+
+  alignas(kProofBytes) std::array<char, kProofBytes> onHost;
+  char* hostView = nullptr;
+  char* onGpu = nullptr;
+};
+
+struct Scratches {
   std::mutex mutex;
-  std::map<std::pair<gpu::Runtime*, int>, char*> memory;
+  std::map<std::pair<gpu::Runtime*, int>, Scratch> byGpu;
 };
 
 Error pinByDmaBuf(gpu::Runtime& runtime, int device, ibv::Region& region, unsigned access) {
@@ -91,21 +103,25 @@ Error pinGpuMemory(gpu::Runtime& runtime, int device, ibv::Region& region, unsig
 }
 
 Error proveGpuDirect(gpu::Runtime& runtime, int device, const ibv::Port& port) {
-  auto& scratch = ibv::perProcess<Scratch>();
-  const std::lock_guard lock(scratch.mutex);
-  char*& memory = scratch.memory[{&runtime, device}];
+  auto& scratches = ibv::perProcess<Scratches>();
+  const std::lock_guard lock(scratches.mutex);
+  Scratch& scratch = scratches.byGpu[{&runtime, device}];
   const auto length = std::min<uint32_t>(kProofBytes, port.address.largestMessage);
   std::string sent;
-  std::string arrived(length, '\0');
   std::shared_ptr<gpu::Queue> queue;
-  Error error = memory ? Error() : runtime.allocate(device, kScratchBytes, memory);
+  Error error = scratch.prepare(runtime, device);
   if (!error) error = os::randomBytes(length, sent);
   if (!error) error = runtime.borrowQueue(device, queue);
-  if (!error) error = copyAndWait(*queue, {memory, sent.data(), length});
-  if (!error) error = readWithin(runtime, device, port, memory, memory + kProofBytes, length);
-  if (!error) error = copyAndWait(*queue, {arrived.data(), memory + kProofBytes, length});
-  if (!error && arrived != sent) error = describe<RouteError>("a test transfer changed its bytes");
-  return error;
+  if (error) return error;
+
+  char* from = scratch.onGpu;
+  char* to = from + kProofBytes;
+  sent.copy(scratch.onHost.data(), length);
+  error = copyAndWait(*queue, {from, scratch.hostView, length});
+  if (!error) error = readWithin(runtime, device, port, from, to, length);
+  if (!error) error = copyAndWait(*queue, {scratch.hostView, to, length});
+  if (error || sent == std::string_view(scratch.onHost.data(), length)) return error;
+  return describe<RouteError>("a test transfer changed its bytes");
 }
 
 }  // namespace tensorpipe::channel::rdma

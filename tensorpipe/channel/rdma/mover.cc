@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <tensorpipe/loop/engine.h>
+#include <tensorpipe/transport/ibv/off_engine.h>
 #include <tensorpipe/transport/ibv/tuning.h>
 #include <tensorpipe/wire/codec.h>
 
@@ -41,6 +41,10 @@ std::vector<ibv::Work> planReads(std::vector<Segment> source, std::vector<Segmen
 }
 
 }  // namespace
+
+std::unique_ptr<Channel> Territory::open(Host& host) {
+  return std::make_unique<Mover>(host, shared_from_this());
+}
 
 std::string Mover::refusal(const Load& load) {
   std::string reason = territory_->refusal(host_, load);
@@ -139,7 +143,7 @@ void Mover::lease(const Chunk& chunk, Lease::Use use, Leased leased, Done failed
     if (error) return failed(error);
     const auto lease = std::make_shared<Lease>();
     const auto result = std::make_shared<Error>();
-    offEngine(
+    ibv::offEngine(
         host_.engine(),
         [=, this, &chunk] { *result = lease->take(*territory_, domain, chunk, use); },
         [=, this, &chunk] {
@@ -151,7 +155,7 @@ void Mover::lease(const Chunk& chunk, Lease::Use use, Leased leased, Done failed
 }
 
 void Mover::release(const std::shared_ptr<Lease>& lease, const std::function<void()>& then) {
-  offEngine(
+  ibv::offEngine(
       host_.engine(), [lease] { lease->end(); }, then);
 }
 

@@ -29,8 +29,4 @@ class Territory : public Context, public std::enable_shared_from_this<Territory>
   virtual Error pin(const Place& place, ibv::Region& region, unsigned access) = 0;
 };
 
-// Runs `work` on another thread if there can be one, then `then` on the engine, never in this call.
-void offEngine(loop::Engine& engine, const std::function<void()>& work,
-               const std::function<void()>& then);
-
 }  // namespace tensorpipe::channel::rdma

@@ -33,7 +33,7 @@ class IbvConnection final : public Connection {
   bool arm(Interest interest) override;
   int socket() const override { return tether_ ? tether_->socket() : -1; }
   size_t inlineBytes() const override { return tuning::kIbvInlineMessageBytes; }
- void report(PipeInfo& info) const override;
+  void report(PipeInfo& info) const override;
 
  private:
   void meet(loop::Engine& engine);

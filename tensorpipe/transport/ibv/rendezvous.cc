@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include <tensorpipe/common/log.h>
+#include <tensorpipe/transport/ibv/off_engine.h>
 #include <tensorpipe/transport/ibv/tuning.h>
 #include <tensorpipe/wire/codec.h>
 
@@ -98,10 +99,30 @@ void Rendezvous::proposeNext() {
   finish(error);
 }
 
+// On RoCE, connecting waits for the peer's Ethernet address: a second, if nobody answers. So a
+// spare queue pair does it first, on another thread. The chooser's host learns ours by being asked.
 void Rendezvous::onProposal(const Message& proposal) {
   const Port& port = setup_.ports[proposal.choice];
-  Error error = prepare(port);
-  if (!error) error = pair_->connect(port, proposal.ports[0], proposal.pair);
+  const Error error = prepare(port);
+  if (error || port.address.type == IBV_GID_TYPE_IB) return answer(proposal, error);
+  state_ = State::kFindingPath;
+  const auto result = std::make_shared<Error>();
+  offEngine(
+      setup_.engine,
+      [port, proposal, domain = pair_->domain(), result] {
+        QueuePair spare;
+        *result = spare.create(domain, QueuePair::Use::kReads, nullptr);
+        if (!*result) *result = spare.connect(port, proposal.ports[0], proposal.pair);
+      },
+      [this, proposal, result, alive = std::weak_ptr(alive_)] {
+        if (!alive.expired()) answer(proposal, *result);
+      });
+}
+
+void Rendezvous::answer(const Message& proposal, Error error) {
+  state_ = State::kCalling;
+  if (!error)
+    error = pair_->connect(setup_.ports[proposal.choice], proposal.ports[0], proposal.pair);
   if (error) {
     pair_.reset();
     return setup_.send(wire::encode(Message{.step = Step::kRefusal, .reason = error.what()}));

@@ -43,12 +43,13 @@ class Rendezvous {
 
  private:
   enum class Step : uint8_t { kPorts, kProposal, kAcceptance, kRefusal, kProven, kDefeat };
-  enum class State { kAwaitingPorts, kAwaitingAnswer, kProbing, kCalling };
+  enum class State { kAwaitingPorts, kAwaitingAnswer, kProbing, kCalling, kFindingPath };
   struct Message;
 
   void onPorts(std::vector<PortAddress> ports);
   void proposeNext();
   void onProposal(const Message& proposal);
+  void answer(const Message& proposal, Error error);
   void onAcceptance(const Message& acceptance);
   void checkProbe(bool timeIsUp);
   void noteFailure(const std::string& reason);
@@ -68,6 +69,8 @@ class Rendezvous {
   size_t probeBytes_ = 0;
   std::unique_ptr<QueuePair> pair_;
   loop::Timer timer_;
+  // An errand may outlast this.
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace tensorpipe::transport::ibv

@@ -68,11 +68,10 @@ class Search {
     }
 
     std::vector<ibv_port_attr> states(nic.limits.phys_port_cnt);
-    
+
     for (size_t index = 0; index < states.size(); index++) {
       const int result = verbs().queryPort(nic.context.get(), index + 1, &states[index]);
       if (Error error = check("ibv_query_port", result)) return error;
-      
     }
     // The kernel takes the size of the answer in 16 bits.
     std::vector<ibv_gid_entry> gids(UINT16_MAX / sizeof(ibv_gid_entry));
