@@ -70,7 +70,7 @@ TEST(Runtime, ACpuOnlyJobOpensNoGpu) {
 
 // It reads the device's free memory, so other users of the GPU would disturb it.
 TEST(Runtime, Alone_FreedMemoryReturnsWithinASecond) {
-  constexpr size_t kSize = 512 * kMiB;
+  static constexpr size_t kSize = 512 * kMiB;
   for (const char* name : {"shm_ipc", "uv_ipc"}) {
     for (const Allocator allocator : {Allocator::kPlain, Allocator::kStreamOrdered}) {
       runSides(

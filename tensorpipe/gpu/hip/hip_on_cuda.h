@@ -24,3 +24,11 @@ struct hipCompatDeviceProp : cudaDeviceProp {
 };
 #define cudaDeviceProp hipCompatDeviceProp
 #endif
+
+// HIP 5 offers these to nvcc only.
+#include <hip/hip_runtime_api.h>
+#if HIP_VERSION_MAJOR < 6 && !defined(__CUDACC__)
+#define hipStreamIsCapturing(...) hipCUDAErrorTohipError(cudaStreamIsCapturing(__VA_ARGS__))
+#define hipStreamBeginCapture(...) hipCUDAErrorTohipError(cudaStreamBeginCapture(__VA_ARGS__))
+#define hipStreamEndCapture(...) hipCUDAErrorTohipError(cudaStreamEndCapture(__VA_ARGS__))
+#endif
