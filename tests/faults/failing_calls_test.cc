@@ -21,6 +21,7 @@ struct Fault {
   std::optional<scmp_arg_cmp> onlyIf;
 };
 
+// Not epoll_ctl: libuv makes that call, and aborts if it fails.
 std::vector<Fault> faults() {
   std::vector<Fault> all{{"socket", EMFILE},
                          {"bind", EADDRNOTAVAIL},
@@ -41,7 +42,6 @@ std::vector<Fault> faults() {
                          {"ioctl", ENOTTY},
                          {"eventfd2", EMFILE},
                          {"epoll_create1", EMFILE},
-                         {"epoll_ctl", ENOSPC},
                          {"clone3", EAGAIN},
                          {"getrandom", EIO},
                          {"process_vm_readv", ENOMEM},

@@ -57,16 +57,13 @@ CHILD_TEST(Handshake, APeerThatIgnoresTheLimitsFailsItsPipe) {
   const auto errorAfter = [&](const std::string& frames) {
     return errorFromServer(wire::preamble() + framed(wire::Welcome{}) + frames, limits);
   };
-  const auto message = [](uint64_t tensors, const std::string& rest) {
-    const std::string head =
-        wire::encode(""s) + wire::encode(uint64_t{0}) + wire::encode(tensors) + rest;
-    return framed(wire::Kind::kMessage, head, 0);
-  };
+  const std::string countless =
+      wire::encode(""s) + wire::encode(0U) + wire::encode(uint64_t{1} << 60);
   EXPECT_ERROR(errorAfter(bytesOf({wire::Kind::kMessage, 101, 0})), ProtocolError, "metadataBytes");
   EXPECT_ERROR(errorAfter(bytesOf({wire::Kind::kMessage, 4, kGiB})), ProtocolError, "unreadBytes");
-  EXPECT_ERROR(errorAfter(message(uint64_t{1} << 60, "")), ProtocolError, "tensorsPerMessage");
-  EXPECT_ERROR(errorAfter(message(1, "\x01" + wire::encode(uint64_t{1001}))), ProtocolError,
-               "messageBytes");
+  EXPECT_ERROR(errorAfter(framed(wire::Kind::kMessage, countless, 0)), ProtocolError,
+               "tensorsPerMessage");
+  EXPECT_ERROR(errorAfter(messageOfOneTensor(1, 1001, "", 0)), ProtocolError, "messageBytes");
 }
 
 // A client that speaks the handshake by hand.

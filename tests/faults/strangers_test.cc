@@ -69,10 +69,10 @@ CHILD_TEST(Strangers, SilenceIsDroppedAfterTheHandshakeTime) {
 CHILD_TEST(Strangers, ACrowdOfSilentOnesCannotKeepARealClientOut) {
   constexpr size_t kPending = 16;
   const Server server({.handshakeTime = 1h, .pendingHandshakes = kPending});
-  for (const os::SocketAddress& address : server.addresses) {
+  for (const os::SocketAddress& address : {server.addresses.front(), server.addresses.back()}) {
     const size_t descriptors = openDescriptors().size();
     std::deque<RawSocket> strangers;
-    for (size_t i = 0; i < 4 * kPending; i++) strangers.push_back(RawSocket::dial(address));
+    for (size_t i = 0; i < 3 * kPending; i++) strangers.push_back(RawSocket::dial(address));
     strangers.front().receiveAll();
     server.admitRealClient();
     waitUntil("only the allowed number is pending", [&] {

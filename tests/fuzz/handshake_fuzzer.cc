@@ -101,7 +101,7 @@ std::string nextFrame(FuzzedDataProvider& input) {
   const auto number = [&] { return input.ConsumeIntegral<uint8_t>(); };
   const wire::Terms terms{
       1 << 20, 1000, 8 << 20, input.ConsumeIntegral<uint16_t>(), {"xth", "mpt", "basic"}};
-  switch (input.ConsumeIntegralInRange(0, 7)) {
+  switch (input.ConsumeIntegralInRange(0, 9)) {
     case 0:
       return framed(wire::Hello{text(), text()});
     case 1:
@@ -115,6 +115,14 @@ std::string nextFrame(FuzzedDataProvider& input) {
     case 5:
       return framed(wire::Offer{wire::chunkId(number(), number()), number(), text()});
     case 6:
+      return framed(wire::Request{number(), number(), number(), true, {number(), number()}});
+    case 7: {
+      const uint8_t flags = number() % 64;
+      const uint8_t length = number();
+      const bool held = flags % 2 == 1;
+      return messageOfOneTensor(flags, length, text(), held ? 0 : length);
+    }
+    case 8:
       return text();
     default: {
       const auto kind = static_cast<wire::Kind>(number() % 16);
