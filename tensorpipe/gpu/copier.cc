@@ -42,9 +42,19 @@ void Copier::scatter(const Chunk& target, const char* run, Done done) {
   copy(target.place, pairUp(target.pieces, {&whole, 1}), std::move(done));
 }
 
+void Copier::wake(const Place& place) {
+  Copy idle{};
+  if (lineOf(place).running > 0 || runtimeOf(place).idleCopy(place.device, idle)) return;
+  copy(place, {idle}, [](const Error&) {});
+}
+
+Copier::Line& Copier::lineOf(const Place& place) {
+  const auto found = std::ranges::find(lines_, place, &Line::place);
+  return found != lines_.end() ? *found : lines_.emplace_back(Line{place});
+}
+
 void Copier::add(const Place& place, Job job) {
-  auto found = std::ranges::find(lines_, place, &Line::place);
-  Line& line = found != lines_.end() ? *found : lines_.emplace_back(Line{place});
+  Line& line = lineOf(place);
   auto shared = std::make_shared<Job>(std::move(job));
   if (line.running == tuning::kQueuesPerDevice) return line.waiting.push(std::move(shared));
   start(line, shared);

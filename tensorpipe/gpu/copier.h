@@ -27,6 +27,10 @@ class Copier {
   void gather(const Chunk& source, char* run, Done done);
   void scatter(const Chunk& target, const char* run, Done done);
 
+  // Has a GPU that two processes share start to switch to this one, which takes 135 us, while the
+  // copy that will need it is still being prepared.
+  void wake(const Place& place);
+
  private:
   struct Job {
     std::vector<Copy> copies;
@@ -42,6 +46,7 @@ class Copier {
     Fifo<std::shared_ptr<Job>> waiting;
   };
 
+  Line& lineOf(const Place& place);
   void add(const Place& place, Job job);
   void start(Line& line, const std::shared_ptr<Job>& job);
   void advance(Line& line, const std::shared_ptr<Job>& job);

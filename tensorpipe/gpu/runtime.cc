@@ -89,8 +89,8 @@ Error Runtime::borrowQueue(int device, std::shared_ptr<Queue>& queue) {
 // kernel's first use is put off while a stream may be stalled.
 bool Runtime::readyForBatches(int device) {
   if (!hasBatches()) return false;
-  const std::lock_guard lock(kernelsMutex_);
-  auto& [loaded, mark] = kernels_[device];
+  const std::lock_guard lock(devicesMutex_);
+  auto& [loaded, mark, scratch] = devices_[device];
   if (loaded) return true;
   auto until = loop::Clock::now();
   if (!mark) {
@@ -103,6 +103,15 @@ bool Runtime::readyForBatches(int device) {
     if (loop::Clock::now() >= until) break;
   }
   return loaded;
+}
+
+Error Runtime::idleCopy(int device, Copy& copy) {
+  constexpr size_t kBytes = 16;
+  const std::lock_guard lock(devicesMutex_);
+  char*& scratch = devices_[device].scratch;
+  if (Error error = scratch ? Error() : allocate(device, 2 * kBytes, scratch)) return error;
+  copy = {scratch, scratch + kBytes, kBytes};
+  return {};
 }
 
 }  // namespace tensorpipe::gpu

@@ -154,11 +154,14 @@ class TP_API Runtime : public Accelerator {
 
   // Whether copyBatch can be used without holding up the application's streams.
   bool readyForBatches(int device);
+  // A copy that changes nothing that matters.
+  Error idleCopy(int device, Copy& copy);
 
  private:
-  struct KernelState {
-    bool loaded = false;
+  struct DeviceState {
+    bool kernelLoaded = false;
     std::shared_ptr<Event> mark;
+    char* scratch = nullptr;
   };
 
   template <class T>
@@ -171,8 +174,8 @@ class TP_API Runtime : public Accelerator {
   std::mutex mutex_;
   Spares<Event> events_;
   Spares<Queue> queues_;
-  std::mutex kernelsMutex_;
-  std::map<int, KernelState> kernels_;
+  std::mutex devicesMutex_;
+  std::map<int, DeviceState> devices_;
 };
 
 // Every accelerator is a Runtime. `place` is not the host.

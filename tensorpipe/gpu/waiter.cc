@@ -3,6 +3,15 @@
 #include <tensorpipe/common/errors.h>
 
 namespace tensorpipe::gpu {
+namespace {
+
+Error queryFence(const Chunk& chunk, bool& passed) {
+  if (chunk.abandoned) return makeError<CancelledError>();
+  passed = true;
+  return chunk.fence ? static_cast<EventFence&>(*chunk.fence).query(passed) : Error();
+}
+
+}  // namespace
 
 Error EventFence::query(bool& passed) {
   const std::lock_guard lock(mutex_);
@@ -15,15 +24,15 @@ Error EventFence::query(bool& passed) {
   return {};
 }
 
-void Waiter::afterFence(const Chunk& chunk, Done done) {
-  const auto query = [&chunk](bool& passed) {
-    if (chunk.abandoned) return makeError<CancelledError>();
-    passed = true;
-    return chunk.fence ? static_cast<EventFence&>(*chunk.fence).query(passed) : Error();
-  };
+bool Waiter::isReady(const Chunk& chunk) {
   bool passed = false;
-  if (const Error error = query(passed); error || passed) return done(error);
-  until(query, std::move(done));
+  return !queryFence(chunk, passed) && passed;
+}
+
+void Waiter::afterFence(const Chunk& chunk, Done done) {
+  bool passed = false;
+  if (const Error error = queryFence(chunk, passed); error || passed) return done(error);
+  until([&chunk](bool& finished) { return queryFence(chunk, finished); }, std::move(done));
 }
 
 void Waiter::until(Query query, Done done) {

@@ -33,6 +33,9 @@ class Waiter final : public loop::Poller {
   // gets an error as soon as the chunk is abandoned.
   void afterFence(const Chunk& chunk, Done done);
 
+  // Whether afterFence would succeed at once.
+  static bool isReady(const Chunk& chunk);
+
   // Calls `done` once `query` fails or says so, never in this call.
   void until(Query query, Done done);
 

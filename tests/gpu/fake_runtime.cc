@@ -263,9 +263,10 @@ class Fake final : public FakeRuntime {
     Error copyBatch(std::span<const Copy> copies) override {
       if (Error error = fake_.failure("copyBatch")) return error;
       insist(fake_.options.hasBatches && copies.size() <= tuning::kCopiesPerLaunch, "a bad batch");
-      insist(stream_.passed(stream_.mark()), "a batch on a busy queue");
+      insist(stream_.passed(lastBatch_), "a batch's list is still in use");
       fake_.counters.launches++;
       start(copies, stream_.device());
+      lastBatch_ = stream_.mark();
       return {};
     }
 
@@ -286,6 +287,7 @@ class Fake final : public FakeRuntime {
 
     Fake& fake_;
     FakeStream& stream_;
+    uint64_t lastBatch_ = 0;
   };
 
   static bool linked(int gpu, int other) { return gpu == other || gpu + other == 1; }

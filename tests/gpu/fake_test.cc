@@ -1,6 +1,9 @@
 // What only the fake can show: several GPUs, failing calls, and what the library asks for.
+#include <random>
 #include <thread>
 
+#include <tensorpipe/channel/channel.h>
+#include <tensorpipe/channel/gpu/factory.h>
 #include <tensorpipe/gpu/tuning.h>
 #include <tests/gpu/fake_runtime.h>
 #include <tests/gpu/gpu.h>
@@ -227,6 +230,59 @@ TEST(FakeGpu, ARouteThatFailsHandsOverToTheNext) {
                {.beforeFirst = failing(call, successes), .beforeSecond = failing(call, successes)});
     }
   }
+}
+
+// A channel whose locators are damaged on their way, each in one byte.
+class Garbling final : public channel::Channel {
+ public:
+  explicit Garbling(channel::Host& host)
+      : real_(gpu::createIpcChannel(fakeRuntime())->open(host)) {}
+
+  std::string refusal(const channel::Load& load) override { return real_->refusal(load); }
+  Error onNote(std::string_view /*bytes*/) override { return {}; }
+  bool needsConfirmation() const override { return true; }
+  void pull(const Chunk&, std::string_view, Done done) override {
+    done(makeError<CancelledError>());
+  }
+
+  void withdraw(const Chunk& chunk, std::function<void()> done) override {
+    real_->withdraw(chunk, std::move(done));
+  }
+
+  void expose(const Chunk& chunk, Exposed exposed) override {
+    real_->expose(chunk, [this, exposed](const Error& error, std::string locator) {
+      if (!error) locator[random_() % locator.size()] = static_cast<char>(random_());
+      exposed(error, locator);
+    });
+  }
+
+ private:
+  std::unique_ptr<Channel> real_;
+  std::mt19937 random_{1};
+};
+
+// The fake aborts on a copy that leaves its allocation.
+TEST(FakeGpu, DamagedLocatorsNeverMakeTheReceiverReadOutOfBounds) {
+  constexpr int kRounds = 300;
+  static bool isSender = false;
+  Path path = gpuPath("shm_pinned");
+  path.registerBackends = [registerOthers = path.registerBackends](Context& context) {
+    registerOthers(context);
+    context.registerChannel(2000, "cuda_ipc",
+                            isSender ? std::make_shared<channel::PlainContext<Garbling>>("cuda_ipc")
+                                     : gpu::createIpcChannel(fakeRuntime()));
+  };
+  runSides(path, repeat(true, 100 * kKiB, kRounds, [](Side&) {}),
+           [](Side& side) {
+             const Plain tensor(100 * kKiB, 0);
+             side.line.meet();
+             for (int round = 0; round < kRounds; round++) {
+               EXPECT_OK(startRead(*side.pipe, {{app::wrap(tensor.data.get(), nullptr), 0}}));
+             }
+             EXPECT_GT(receivedBy(side, "ipc"), 0U);
+             EXPECT_GT(receivedBy(side, "pinned"), 0U);
+           },
+           {.beforeFirst = [] { isSender = true; }});
 }
 
 TEST(FakeGpu, AGpuThatFailsEndsThePipeWithTheCause) {

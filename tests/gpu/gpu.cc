@@ -125,8 +125,9 @@ std::vector<Path> gpuPaths() {
         makePath("uv_basic", "uv_basic", "basic", gpu, gpu),
         makePath("uv_basic_down", "uv_basic", "basic", gpu, host),
         makePath("uv_basic_up", "uv_basic", "basic", host, gpu),
+        makePath("uv_basic_over_mpt", "uv_basic", "basic", host, gpu, [] { return makeMpt(2); }),
 #if TENSORPIPE_HAS_CMA_CHANNEL
-        makePath("uv_basic_over_cma", "uv_basic", "basic", gpu, host, channel::cma::create),
+        makePath("uv_basic_over_cma", "uv_basic", "basic", gpu, host, channel::cma::createForced),
 #endif
   };
 }

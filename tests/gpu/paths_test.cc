@@ -10,7 +10,12 @@
 
 namespace tensorpipe::test {
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Contract, testing::ValuesIn(gpuPaths()), pathName);
+// Each channel, and each end of the host routes in both kinds of memory.
+INSTANTIATE_TEST_SUITE_P(Gpu, Contract,
+                         testing::Values(gpuPath("shm_ipc"), gpuPath("uv_ipc"), gpuPath("shm_xth"),
+                                         gpuPath("shm_pinned_down"), gpuPath("shm_pinned_up"),
+                                         gpuPath("uv_basic"), gpuPath("uv_basic_over_mpt")),
+                         pathName);
 
 namespace {
 
@@ -298,6 +303,21 @@ TEST(Gpu, ATensorThatOverrunsItsAllocationIsRefused) {
                      LogicError, "allocation");
       },
       [](Side&) {});
+}
+
+TEST(Gpu, AReadIntoATooSmallAllocationIsRefusedAndTheGpuStillWorks) {
+  runSides(
+      gpuPath("shm_ipc"),
+      [](Side& side) {
+        const Plain tensor(8 * kMiB, 1);
+        EXPECT_TRUE(startWrite(*side.pipe, whole(tensor)).wait());
+      },
+      [](Side& side) {
+        const Plain tensor(4 * kMiB, 2);
+        EXPECT_ERROR(startRead(*side.pipe, whole(tensor)), LogicError, "allocation");
+        side.pipe->close();
+        EXPECT_TRUE(tensor.holds(2));
+      });
 }
 
 // Each tensor is sent until the peer maps it, and then freed. The next often has its address.

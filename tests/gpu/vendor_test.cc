@@ -1,4 +1,7 @@
 // What needs the real runtime, with or without a GPU. Compiled for CUDA and for HIP.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <thread>
 
@@ -33,7 +36,7 @@ void exchangeOnTheHost() {
   EXPECT_TRUE(received.holds(1));
 }
 
-TEST(Runtime, WithoutAGpuTheChannelsStepAsideAndSayWhy) {
+TEST(AnyMachine, WithoutAGpuTheChannelsStepAsideAndSayWhy) {
   runInProcess([] {
     for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) setenv(name, "", 1);
     const auto xth = channel::TP_GPU(_xth)::create();
@@ -57,7 +60,7 @@ TEST(Runtime, WithoutAGpuTheChannelsStepAsideAndSayWhy) {
   });
 }
 
-TEST(Runtime, ACpuOnlyJobOpensNoGpu) {
+TEST(AnyMachine, ACpuOnlyJobOpensNoGpu) {
   runInProcess([] {
     exchangeOnTheHost();
     std::ifstream maps("/proc/self/maps");
@@ -117,3 +120,17 @@ TEST(Runtime, AStreamUnderCaptureIsRefusedAndItsGraphSurvives) {
 
 }  // namespace
 }  // namespace tensorpipe::test
+
+// Without a GPU, one line says so in place of hundreds of skipped cases. A child looks, as this
+// process must stay able to fork.
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  const pid_t child = fork();
+  if (child == 0) _exit(tensorpipe::test::app::runtime().deviceCount() > 0 ? 0 : 1);
+  int status = 0;
+  if (waitpid(child, &status, 0) == child && status != 0) {
+    std::puts("Skipping the cases that need a GPU: this machine has none for " TP_GPU_PREFIX ".");
+    testing::GTEST_FLAG(filter) = "AnyMachine.*";
+  }
+  return RUN_ALL_TESTS();
+}

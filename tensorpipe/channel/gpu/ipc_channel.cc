@@ -38,12 +38,20 @@ struct OwnIdentity : Identity {
   }
 };
 
-// Every note after the Identity: the receiver could not map the memory of a device in this way.
-struct Failure {
+// Every note after the Identity. It is about one of the sender's devices.
+struct Note {
+  enum class Kind : uint8_t {
+    // From the sender: it has no more work to give the device before its next offer.
+    kOfferComing,
+    // From the receiver: it could not map the device's memory in this way.
+    kCannotMap,
+  };
+
+  Kind kind = Kind::kOfferComing;
   int device = 0;
   Sharing sharing = Sharing::kHandle;
   std::string reason;
-  NOP_STRUCTURE(Failure, device, sharing, reason);
+  NOP_STRUCTURE(Note, kind, device, sharing, reason);
 };
 
 struct Locator {
@@ -78,12 +86,15 @@ class IpcChannel final : public StagedChannel {
 
   Error onNote(std::string_view bytes) override {
     if (!peer_) return wire::decode(bytes, peer_.emplace()) ? Error() : malformed("note");
-    Failure failure;
-    if (!wire::decode(bytes, failure) || !uuids_.contains(failure.device) ||
-        failure.sharing > Sharing::kDescriptor) {
-      return malformed("note");
+    Note note;
+    if (!wire::decode(bytes, note) || note.sharing > Sharing::kDescriptor) return malformed("note");
+    if (note.kind == Note::Kind::kOfferComing) {
+      const auto shared = sharedGpus_.find(note.device);
+      if (shared != sharedGpus_.end()) copier().wake({&runtime_, shared->second});
+      return {};
     }
-    pause(failure.device, failure.sharing, printable(failure.reason));
+    if (!uuids_.contains(note.device)) return malformed("note");
+    pause(note.device, note.sharing, printable(note.reason));
     return {};
   }
 
@@ -144,7 +155,10 @@ class IpcChannel final : public StagedChannel {
     if (Error error = uuid.empty() ? runtime_.uuid(device, uuid) : Error())
       return exposed(error, {});
 
+    // Planning takes as long as the switch, so guess that this chunk is like the last.
+    if (!packedLast_ && Waiter::isReady(chunk)) announce(chunk);
     Exports::Plan plan = exports_.plan(chunk, byHandle);
+    packedLast_ = plan.packed.length > 0;
     Locator locator{runtime_.ipcVersion(), device, uuid, std::move(plan.named),
                     std::move(plan.runs)};
     const auto offer = std::make_shared<Offer>(
@@ -152,6 +166,12 @@ class IpcChannel final : public StagedChannel {
     if (offer->packed.length == 0) return packAfterFence(offer);
     // Memory that is shared by descriptor can be freed without waiting for the device.
     stage(offer, byDescriptor ? Sharing::kDescriptor : Sharing::kHandle);
+  }
+
+  // Few pieces are offered and copied too soon for the peer to gain anything.
+  void announce(const Chunk& chunk) {
+    if (chunk.pieces.size() <= tuning::kMostSingleCopies) return;
+    host().note(wire::encode(Note{Note::Kind::kOfferComing, chunk.place.device}));
   }
 
   void stage(const OfferPtr& offer, Sharing sharing) {
@@ -178,6 +198,7 @@ class IpcChannel final : public StagedChannel {
       packedBytes_ += offer->packed.length;
       copier().gather(offer->packed, offer->staging->view,
                       [this, offer](const Error& failure) { finish(*offer, failure); });
+      if (offer->staging) announce(offer->chunk);
     });
   }
 
@@ -243,7 +264,8 @@ class IpcChannel final : public StagedChannel {
     if (Error error = checkPair(locator, place.device)) return error;
 
     const auto reported = [&](Sharing sharing, const Error& error) {
-      host().note(wire::encode(Failure{locator.device, sharing, error.what()}));
+      host().note(
+          wire::encode(Note{Note::Kind::kCannotMap, locator.device, sharing, error.what()}));
       return error;
     };
     sources.resize(1 + locator.named.size());
@@ -265,12 +287,13 @@ class IpcChannel final : public StagedChannel {
     constexpr int kMostDevices = 1024;
     if (locator.device < 0 || locator.device >= kMostDevices) return malformed("locator");
     const auto [entry, isNew] = pairs_.try_emplace({locator.device, target});
-    if (isNew) entry->second = obstacle(locator, target);
+    if (isNew) entry->second = examine(locator, target);
     return entry->second.empty() ? Error() : describe<RouteError>(entry->second);
   }
 
-  // A GPU that this process does not see may still be reachable: mapping its memory will tell.
-  std::string obstacle(const Locator& locator, int target) {
+  // Returns why the pair cannot work. A GPU that this process does not see may still be reachable:
+  // mapping its memory will tell.
+  std::string examine(const Locator& locator, int target) {
     if (const std::string version = runtime_.ipcVersion(); version != locator.version) {
       return concat("the peer's GPU runtime is ", printable(locator.version), ", and this one is ",
                     version);
@@ -278,6 +301,7 @@ class IpcChannel final : public StagedChannel {
     for (int device = 0; device < runtime_.deviceCount(); device++) {
       std::string uuid;
       if (runtime_.uuid(device, uuid) || uuid != locator.uuid) continue;
+      if (device == target) sharedGpus_[locator.device] = target;
       if (device == target || runtime_.canReach(target, device)) break;
       return concat("GPU ", target, " has no peer access to GPU ", device);
     }
@@ -292,10 +316,13 @@ class IpcChannel final : public StagedChannel {
   std::map<int, std::string> uuids_;
   std::map<std::pair<int, Sharing>, Pause> pauses_;
   size_t packedBytes_ = 0;
+  bool packedLast_ = true;
 
   // As a receiver. For each pair of the peer's device and ours: why it cannot work, or nothing.
   Imports imports_;
   std::map<std::pair<int, int>, std::string> pairs_;
+  // Our index for each of the peer's devices that tensors both leave from and land on.
+  std::map<int, int> sharedGpus_;
 };
 
 }  // namespace

@@ -7,11 +7,11 @@
 namespace tensorpipe::gpu {
 namespace {
 
-struct Locator {
+struct BufferLocator {
   uint64_t id = 0;
   size_t size = 0;
   uint64_t descriptor = 0;
-  NOP_STRUCTURE(Locator, id, size, descriptor);
+  NOP_STRUCTURE(BufferLocator, id, size, descriptor);
 };
 
 class PinnedChannel final : public StagedChannel {
@@ -39,7 +39,7 @@ class PinnedChannel final : public StagedChannel {
     stageOnHost(chunk, Staging::Kind::kSharedHost, sender(),
                 [this, &chunk, exposed = std::move(exposed)](const Error& failure, Lease staging) {
                   if (failure) return exposed(failure, {});
-                  Locator locator{staging->id, staging->size};
+                  BufferLocator locator{staging->id, staging->size};
                   const Error error =
                       host().connection().sendFd(staging->descriptor.get(), locator.descriptor);
                   if (!error) keep(chunk, staging);
@@ -56,7 +56,7 @@ class PinnedChannel final : public StagedChannel {
   }
 
   Error map(const Chunk& chunk, std::string_view bytes, Imports::Mapped& mapped) {
-    Locator locator;
+    BufferLocator locator;
     const auto malformed = [] {
       return describe<ProtocolError>("the peer's GPU channel sent a malformed locator");
     };
