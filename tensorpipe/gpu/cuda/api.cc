@@ -1,8 +1,12 @@
 #include <tensorpipe/tensorpipe_cuda.h>
 
 #include <tensorpipe/channel/gpu/factory.h>
+#include <tensorpipe/gpu/shareable.h>
 
 namespace tensorpipe {
+
+[[maybe_unused]] static const bool kShareable = gpu::offerShareableMemory(
+    "cuda", gpu::cudaRuntime, [](void* data) -> Buffer { return CudaBuffer{data}; });
 
 Device CudaBuffer::getDevice() const {
   return gpu::cudaRuntime().deviceOf(ptr);

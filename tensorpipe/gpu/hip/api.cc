@@ -1,8 +1,12 @@
 #include <tensorpipe/tensorpipe_hip.h>
 
 #include <tensorpipe/channel/gpu/factory.h>
+#include <tensorpipe/gpu/shareable.h>
 
 namespace tensorpipe {
+
+[[maybe_unused]] static const bool kShareable = gpu::offerShareableMemory(
+    "hip", gpu::hipRuntime, [](void* data) -> Buffer { return HipBuffer{data}; });
 
 Device HipBuffer::getDevice() const {
   return gpu::hipRuntime().deviceOf(ptr);
