@@ -29,10 +29,15 @@ function(tp_configure_target target)
 endfunction()
 
 # Compiles every .cc file of the given folders, which are relative to the caller's, into a target.
+# With CMAKE_UNITY_BUILD, each folder is one translation unit.
 function(tp_add_folders target)
-  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(folder ${ARGN})
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+    target_sources(${target} PRIVATE ${sources})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # Adds one of the libraries that users link, also as Tensorpipe::<short_name>.

@@ -129,16 +129,28 @@ class Side {
 
   uint64_t seedOf(bool leader) const { return (2 * round_ + (leader ? 1 : 0)) * row_.tensors; }
 
-  void prepare() {
-    ++round_;
-    if (outgoing_) outgoing_->fill(seedOf(leads_), kSentGap);
-    if (incoming_) incoming_->fill(seedOf(leads_), kReceivedGap);
+  // One side after the other, as a GPU that both use at once is slow to switch between them.
+  void inTurn(const std::function<void()>& work) {
+    if (!leads_) receiveNote(pipe_);
+    work();
     sendNote(pipe_);
-    receiveNote(pipe_);
+    if (leads_) receiveNote(pipe_);
   }
 
-  uint64_t countWrong() const {
-    return incoming_ ? incoming_->countWrong(seedOf(!leads_), kReceivedGap) : 0;
+  void prepare() {
+    ++round_;
+    inTurn([&] {
+      if (outgoing_) outgoing_->fill(seedOf(leads_), kSentGap);
+      if (incoming_) incoming_->fill(seedOf(leads_), kReceivedGap);
+    });
+  }
+
+  uint64_t countWrong() {
+    uint64_t wrong = 0;
+    inTurn([&] {
+      if (incoming_) wrong = incoming_->countWrong(seedOf(!leads_), kReceivedGap);
+    });
+    return wrong;
   }
 
   std::vector<Clock::time_point> exchange(uint64_t count) {
