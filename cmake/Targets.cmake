@@ -22,6 +22,10 @@ function(tp_configure_target target)
     # It wrongly warns of "text" + std::string in C++20.
     list(APPEND warnings -Wno-restrict)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD)
+    # It takes the included source files for headers.
+    list(APPEND warnings -Wno-subobject-linkage)
+  endif()
   if(TP_WARNINGS_AS_ERRORS)
     list(APPEND warnings -Werror)
   endif()

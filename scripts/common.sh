@@ -49,7 +49,21 @@ configure() {
   need_packages g++ cmake ninja-build libuv1-dev libnop-dev libssl-dev libibverbs-dev \
     libcli11-dev nlohmann-json3-dev
   [[ -e $directory/CMakeCache.txt ]] || generator=(-G Ninja)
-  output=$(cmake -S "$root" -B "$directory" "${generator[@]}" "$@" 2>&1) || die "$output"
+  # A unity build takes a third of the time.
+  output=$(cmake -S "$root" -B "$directory" "${generator[@]}" \
+    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 "$@" 2>&1) || die "$output"
+}
+
+# The same, with the tests.
+configure_tests() {
+  need_packages libgtest-dev libseccomp-dev iproute2
+  configure "$@" -DTP_BUILD_TESTING=ON
+}
+
+# The same, with the Python module too.
+configure_all() {
+  need_python_packages pybind11
+  configure_tests "$@" -DTP_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python"
 }
 
 # build DIRECTORY [TARGET...]
