@@ -113,6 +113,8 @@ def check_beside_libtorch(run, build_framework):
         harmless = re.compile(r"(vtable|typeinfo.*) for tensorpipe::(transport|channel)::Context")
         for program in (binary / "torch_first", binary / "torch_last"):
             assert run(program).stdout == "job done over shm\njob done\njob done over shm\n"
-            assert [name for name in exported(program) & stock if not harmless.fullmatch(name)] == []
+            assert [
+                name for name in exported(program) & stock if not harmless.fullmatch(name)
+            ] == []
 
     return check
