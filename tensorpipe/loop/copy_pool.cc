@@ -1,5 +1,7 @@
 #include <tensorpipe/loop/copy_pool.h>
 
+#include <algorithm>
+
 #include <tensorpipe/common/log.h>
 #include <tensorpipe/common/tuning.h>
 #include <tensorpipe/loop/engine.h>
@@ -10,14 +12,37 @@ namespace {
 
 // A job then goes to the back of the queue, so that a huge copy does not hold up other pipes.
 constexpr size_t kSlicesInARow = 32;
+constexpr size_t kEngineThread = 0;
 
 }  // namespace
 
 struct CopyPool::Job {
-  size_t count;
-  Slice slice;
-  std::function<void(const Error&)> done;
-  size_t started = 0;
+  struct Share {
+    size_t next;
+    size_t end;
+    size_t left() const { return end - next; }
+  };
+
+  Job(size_t count, size_t threads, Slice slice, std::function<void(const Error&)> done)
+      : slice(std::move(slice)), done(std::move(done)), unstarted(count) {
+    for (size_t thread = 0; thread < threads; thread++) {
+      shares.push_back({(count * thread + threads - 1) / threads,
+                        (count * (thread + 1) + threads - 1) / threads});
+    }
+  }
+
+  // Each thread has a run of slices, and then helps another from the far end. Threads on
+  // neighbouring slices would contend for one page table's lock.
+  size_t take(size_t thread) {
+    unstarted--;
+    if (shares[thread].left() > 0) return shares[thread].next++;
+    return --std::ranges::max_element(shares, {}, &Share::left)->end;
+  }
+
+  const Slice slice;
+  const std::function<void(const Error&)> done;
+  std::vector<Share> shares;
+  size_t unstarted;
   size_t running = 0;
   Error error;
 };
@@ -39,13 +64,13 @@ void CopyPool::run(size_t count, Slice slice, std::function<void(const Error&)> 
   size_t helpers = 0;
   {
     const std::lock_guard lock(mutex_);
-    jobs_.push_back(std::make_shared<Job>(Job{count, std::move(slice), std::move(done)}));
+    jobs_.push_back(std::make_shared<Job>(count, width_, std::move(slice), std::move(done)));
     // The engine takes one slice itself.
     helpers = std::min<size_t>(width_ - 1, (count - 1) + (jobs_.size() - 1));
   }
   while (threads_.size() < helpers) {
     std::thread thread;
-    const auto body = [this] { work(); };
+    const auto body = [this, number = threads_.size() + 1] { work(number); };
     if (const Error error = os::startThread("tp-copy", body, thread)) {
       logDecision("copying with fewer threads: ", error.what());
       break;
@@ -58,7 +83,7 @@ void CopyPool::run(size_t count, Slice slice, std::function<void(const Error&)> 
 
 bool CopyPool::poll() {
   std::unique_lock lock(mutex_);
-  return runOneSlice(lock, /*onEngine=*/true);
+  return runOneSlice(lock, kEngineThread);
 }
 
 Poller::Armed CopyPool::arm() {
@@ -66,13 +91,13 @@ Poller::Armed CopyPool::arm() {
   return jobs_.empty() ? Armed::kYes : Armed::kBusy;
 }
 
-bool CopyPool::runOneSlice(std::unique_lock<std::mutex>& lock, bool onEngine) {
+bool CopyPool::runOneSlice(std::unique_lock<std::mutex>& lock, size_t thread) {
   if (jobs_.empty()) return false;
   std::shared_ptr<Job> job = jobs_.front();
-  const size_t index = job->started++;
-  if (job->started == job->count || job->started % kSlicesInARow == 0) {
+  const size_t index = job->take(thread);
+  if (job->unstarted % kSlicesInARow == 0) {
     jobs_.pop_front();
-    if (job->started < job->count) jobs_.push_back(job);
+    if (job->unstarted > 0) jobs_.push_back(job);
   }
 
   job->running++;
@@ -82,15 +107,15 @@ bool CopyPool::runOneSlice(std::unique_lock<std::mutex>& lock, bool onEngine) {
   job->running--;
   if (error && !job->error) {
     job->error = std::move(error);
-    job->started = job->count;
+    job->unstarted = 0;
     std::erase(jobs_, job);
   }
-  if (job->started < job->count || job->running > 0) return true;
+  if (job->unstarted > 0 || job->running > 0) return true;
 
   // The job's last owner is the engine, so what its functions hold is released there.
   auto finish = [job = std::move(job)] { job->done(job->error); };
   lock.unlock();
-  if (onEngine) {
+  if (thread == kEngineThread) {
     engine().defer(std::move(finish));
   } else {
     engine().post(std::move(finish));
@@ -99,10 +124,10 @@ bool CopyPool::runOneSlice(std::unique_lock<std::mutex>& lock, bool onEngine) {
   return true;
 }
 
-void CopyPool::work() {
+void CopyPool::work(size_t thread) {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (!runOneSlice(lock, /*onEngine=*/false)) wanted_.wait(lock);
+    if (!runOneSlice(lock, thread)) wanted_.wait(lock);
   }
 }
 

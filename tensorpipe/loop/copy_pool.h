@@ -34,8 +34,8 @@ class CopyPool final : public Poller {
 
   bool poll() override;
   Armed arm() override;
-  bool runOneSlice(std::unique_lock<std::mutex>& lock, bool onEngine);
-  void work();
+  bool runOneSlice(std::unique_lock<std::mutex>& lock, size_t thread);
+  void work(size_t thread);
 
   const unsigned width_;
   std::vector<std::thread> threads_;

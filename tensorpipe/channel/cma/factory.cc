@@ -67,9 +67,6 @@ class CmaChannel final : public Channel {
     if (load.bytes < load.pieces * tuning::kSmallestCrossMemoryPiece) {
       return "the tensors are so small that the pipe's connection is faster";
     }
-    if (host_.connection().sharesMemory() && cores_ <= tuning::kFewCores) {
-      return "with so few cores the shared ring is faster";
-    }
     return {};
   }
 
@@ -107,7 +104,6 @@ class CmaChannel final : public Channel {
   // Waits for the first large tensor, so that other pipes never make these system calls.
   void prove() {
     tried_ = true;
-    cores_ = os::usableCores();
     Error error = os::peerProcess(host_.connection().socket(), peer_->pid, peer_->socket, pid_);
     if (!error) error = Seal::check(pid_, peer_->seal);
     if (error) denial_ = explained(error);
@@ -122,7 +118,6 @@ class CmaChannel final : public Channel {
 
   std::optional<Introduction> peer_;
   bool tried_ = false;
-  unsigned cores_ = 1;
   pid_t pid_ = 0;
   std::string denial_;
   PooledPulls pulls_;
