@@ -1,0 +1,105 @@
+#include "send.h"
+
+#include <tensorpipe/core/lending.h>
+
+#include "spill.h"
+
+namespace tensorpipe::python {
+
+void Errand::makeProgress() {
+  if (step_ == nullptr || !step_->done()) return;
+  error_ = std::exchange(step_, nullptr)->result();
+  const std::shared_ptr<Source> self = shared_from_this();
+  onDone();
+  markReady();
+}
+
+std::shared_ptr<Request> Lease::abandon() {
+  forget();
+  return nullptr;
+}
+
+Send::Send(Pipe& pipe, std::shared_ptr<void> keep, Parcel parcel, bool lending)
+    : keep_(std::move(keep)), parcel_(std::move(parcel)) {
+  Message& message = parcel_->message();
+  if (lending) {
+    lease_.emplace();
+    withoutGil([&] { error_ = share::prepareLoan(pipe, message, *lease_); });
+  }
+  if (error_) {
+    markReady();
+  } else {
+    step_ = std::make_shared<Step>(pipe.startSend(message));
+  }
+}
+
+Send::Send(Pipe& pipe, const Message& greeting) {
+  step_ = std::make_shared<Step>(pipe.startSend(greeting));
+}
+
+Send::~Send() {
+  // The library must let go of the parcel first.
+  step_.reset();
+  relax();
+}
+
+bool Send::wait(const Deadline& deadline) {
+  if (poll() || Request::wait(Deadline(deadline.slice(tuning::kSendPatience)))) return true;
+  try {
+    while (!ready() && !deadline.passed()) {
+      press();
+      Request::wait(Deadline(deadline.slice(tuning::kWaitSlice)));
+    }
+  } catch (...) {
+    relax();
+    throw;
+  }
+  relax();
+  return ready();
+}
+
+void Send::press() {
+  if (ready()) return;
+  if (!pressing_) {
+    Spill::get().press();
+    if (std::exchange(pressing_, true)) Spill::get().relax();
+  }
+  Spill::get().stir();
+}
+
+void Send::relax() {
+  if (std::exchange(pressing_, false)) Spill::get().relax();
+}
+
+void Send::onDone() {
+  relax();
+  if (error_ && lease_) lease_->withdraw();
+  parcel_.reset();
+  keep_.reset();
+}
+
+py::object Send::take() {
+  if (error_.isOfType<EOFError>()) raise(errorClass("PeerClosedError"), "the peer closed the pipe");
+  if (error_) raise(error_);
+  return lease_ ? py::cast(makeSource<Lease>(*lease_)) : py::none();
+}
+
+bool Send::cancel() {
+  checkProcess();
+  const std::shared_ptr<Step> step = step_;
+  bool withdrawn = false;
+  if (step != nullptr) withoutGil([&] { withdrawn = step->operation().cancel(); });
+  if (!withdrawn) return false;
+  forget();
+  advance();
+  return true;
+}
+
+std::shared_ptr<Request> Send::abandon() {
+  relax();
+  if (cancel()) return nullptr;
+  forget();
+  return {shared_from_this(), this};
+}
+
+}  // namespace tensorpipe::python

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include <tensorpipe/core/pipe.h>
+
+#include "parcel.h"
+#include "request.h"
+
+namespace tensorpipe::python {
+
+// A request that waits for one step of its own.
+class Errand : public Source, public Request {
+ public:
+  Source& source() override { return *this; }
+
+ protected:
+  void makeProgress() override;
+  virtual void onDone() {}
+
+  Error error_;
+};
+
+// The lender's hold on the tensors of one message.
+class Lease final : public Errand {
+ public:
+  explicit Lease(const share::Lease& lease) : lease_(lease) {
+    step_ = std::make_shared<Step>(lease);
+  }
+
+  size_t tensors() const { return lease_.tensors(); }
+  // Another request for the same lease, as each can notify only once.
+  std::shared_ptr<Lease> twin() const { return makeSource<Lease>(lease_); }
+
+  py::object take() override { return py::none(); }
+  bool cancel() override { return false; }
+  std::shared_ptr<Request> abandon() override;
+
+ private:
+  const share::Lease lease_;
+};
+
+class Send final : public Errand {
+ public:
+  // `keep` is held until it is done.
+  Send(Pipe& pipe, std::shared_ptr<void> keep, Parcel parcel, bool lending);
+  Send(Pipe& pipe, const Message& greeting);
+  ~Send() override;
+
+  bool wait(const Deadline& deadline) override;
+  void press() override;
+
+  // None, or the lease.
+  py::object take() override;
+  bool cancel() override;
+  std::shared_ptr<Request> abandon() override;
+
+ private:
+  void onDone() override;
+  void relax();
+
+  std::shared_ptr<void> keep_;
+  std::optional<Parcel> parcel_;
+  std::optional<share::Lease> lease_;
+  bool pressing_ = false;
+};
+
+}  // namespace tensorpipe::python

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "request.h"
+#include "tuning.h"
+
+namespace tensorpipe::python {
+
+// The process's allowance for messages that were received before anybody asked for them. While a
+// send is blocked, every pipe takes its messages in: the peer that does not read ours may itself be
+// blocked in a send to us, or to a third side that is.
+class Spill {
+ public:
+  // A forked child gets its own.
+  static Spill& get();
+
+  void add(const std::shared_ptr<Source>& inbox);
+  void remove(Source& inbox, size_t spilledBytes);
+
+  // Each blocked send presses once, and relaxes when it is over.
+  void press();
+  void relax();
+  bool pressed() const { return pressure_ > 0; }
+  // Lets the pipes go on that had stopped for want of room.
+  void stir();
+
+  // A pipe may always hold one message, so that no other pipe can starve it.
+  bool hasRoom(size_t pipesBytes) const { return pipesBytes == 0 || bytes_ < limit(); }
+  [[noreturn]] static void raiseFull();
+  void count(int64_t bytes) { bytes_ += bytes; }
+
+  size_t bytes() const { return bytes_; }
+  static size_t& limit();
+
+ private:
+  std::vector<std::shared_ptr<Source>> inboxes() const;
+
+  std::map<Source*, std::weak_ptr<Source>> inboxes_;
+  // The background thread's, once a send has been blocked.
+  std::shared_ptr<Doorbell> doorbell_;
+  size_t pressure_ = 0;
+  size_t bytes_ = 0;
+};
+
+}  // namespace tensorpipe::python

@@ -1,0 +1,198 @@
+"""Waiting without blocking: futures, which a background thread completes, and asyncio.
+
+Both watch a doorbell. Each token that it hands out is a function, to be called because a request
+has become ready. A request's ``take`` gives NotImplemented if it has gone back to waiting.
+"""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextvars
+import os
+import select
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+from . import _core
+
+_T = TypeVar("_T")
+
+# When an awaited send first takes incoming messages into the spill, and how often after that.
+_FIRST_PRESS_SECONDS = 0.001
+_PRESS_SECONDS = 0.1
+# How long exit waits for a callback of a future.
+_EXIT_SECONDS = 1.0
+
+
+class _Background:
+    """The thread that serves futures. It starts with the first that has to wait."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.RLock()
+        self._doorbell: _core.Doorbell | None = None
+        self._thread: threading.Thread | None = None
+
+    def doorbell(self) -> _core.Doorbell:
+        with self._lock:
+            if self._doorbell is None:
+                doorbell = _core.Doorbell()
+                thread = threading.Thread(
+                    target=self._run, args=(doorbell,), name="tensorpipe", daemon=True
+                )
+                thread.start()
+                self._doorbell, self._thread = doorbell, thread
+            return self._doorbell
+
+    def stop(self) -> None:
+        if self._doorbell is not None and self._thread is not None:
+            self._doorbell.announce(sys.exit)
+            self._thread.join(_EXIT_SECONDS)
+
+    @staticmethod
+    def _run(doorbell: _core.Doorbell) -> None:
+        poller = select.poll()
+        poller.register(doorbell, select.POLLIN)
+        while poller.poll():
+            _answer(doorbell)
+
+
+def _answer(doorbell: _core.Doorbell) -> None:
+    for token in doorbell.answer():
+        token()
+
+
+_background = _Background()
+background_doorbell = _background.doorbell
+os.register_at_fork(after_in_child=_background.forget)
+
+
+@atexit.register
+def _shut_down() -> None:
+    _core.shut_down()
+    _background.stop()
+
+
+class Future(concurrent.futures.Future[_T]):
+    """A send or a receive that goes on in the background.
+
+    It is a :class:`concurrent.futures.Future`, and can also be awaited. A timeout of ``result``
+    leaves it running. ``cancel`` succeeds unless the caller's tensors are in use.
+    """
+
+    def __init__(self, request: _core.Request) -> None:
+        super().__init__()
+        self._request = request
+        # Held while the request is taken or cancelled.
+        self._settling = threading.RLock()
+        if request.poll():
+            self._settle()
+        else:
+            request.notify(background_doorbell(), self._settle)
+
+    def _settle(self) -> None:
+        with self._settling:
+            if super().done() or not self._request.poll():
+                return
+            try:
+                result = self._request.take()
+            except Exception as error:
+                self.set_exception(error)
+                return
+            if result is NotImplemented:
+                self._request.notify(background_doorbell(), self._settle)
+            else:
+                self.set_result(result)
+
+    def _finish(self, timeout: float | None) -> None:
+        """Do the work on this thread, which saves two hand-overs."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not super().done():
+            if not self._request.wait(None if deadline is None else deadline - time.monotonic()):
+                raise TimeoutError("the operation is still going on")
+            self._settle()
+
+    def result(self, timeout: float | None = None) -> _T:
+        """Wait, and return the result or raise the operation's error."""
+        self._finish(timeout)
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait, and return the operation's error or None."""
+        self._finish(timeout)
+        return super().exception()
+
+    def wait(self, timeout: float | None = None) -> _T:
+        """The same as ``result``."""
+        return self.result(timeout)
+
+    def cancel(self) -> bool:
+        """Withdraw the operation if that is still possible. No message is lost by it."""
+        with self._settling:
+            if super().done() or not self._request.cancel():
+                return self.cancelled()
+            super().cancel()
+            self.set_running_or_notify_cancel()
+            return True
+
+    def __await__(self) -> Generator[Any, None, _T]:
+        # Cancelling the task leaves this running, as it may already hold a message.
+        return asyncio.shield(asyncio.wrap_future(self)).__await__()
+
+
+_doorbells: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _core.Doorbell] = (
+    weakref.WeakKeyDictionary()
+)
+os.register_at_fork(after_in_child=_doorbells.clear)
+
+
+def _doorbell_of(loop: asyncio.AbstractEventLoop) -> _core.Doorbell:
+    doorbell = _doorbells.get(loop)
+    if doorbell is None:
+        doorbell = _doorbells[loop] = _core.Doorbell()
+        # An empty context, or the reader would keep the first task's variables alive.
+        contextvars.Context().run(loop.add_reader, doorbell.fileno(), _answer, doorbell)
+    return doorbell
+
+
+async def _until_ready(request: _core.Request, sending: bool) -> None:
+    loop = asyncio.get_running_loop()
+    ready = loop.create_future()
+
+    def wake() -> None:
+        if not ready.done():
+            ready.set_result(None)
+
+    def press() -> None:
+        nonlocal timer
+        timer = loop.call_later(_PRESS_SECONDS, press)
+        request.press()
+
+    request.notify(_doorbell_of(loop), wake)
+    timer = loop.call_later(_FIRST_PRESS_SECONDS, press) if sending else None
+    try:
+        await ready
+    finally:
+        if timer is not None:
+            timer.cancel()
+
+
+async def outcome(request: _core.Request, sending: bool = False) -> Any:
+    """The request's result. It is taken only once the task runs, so a cancel never loses it."""
+    while True:
+        if not request.poll():
+            try:
+                await _until_ready(request, sending)
+            except BaseException as error:
+                pending = request.abandon()
+                vars(error)["pending"] = pending and Future(pending)
+                raise
+        result = request.take()
+        if result is not NotImplemented:
+            return result
