@@ -9,7 +9,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
   OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(pybind11 2.13 CONFIG REQUIRED HINTS ${pybind11_hint})
 
-pybind11_add_module(tensorpipe_python NO_EXTRAS SYSTEM)
+pybind11_add_module(tensorpipe_python NO_EXTRAS src/module.cc)
 tp_configure_target(tensorpipe_python)
 tp_add_folders(tensorpipe_python src)
 target_compile_definitions(tensorpipe_python PRIVATE TP_VERSION="${PROJECT_VERSION}")
@@ -43,5 +43,7 @@ foreach(name ${package_files})
 endforeach()
 
 if(SKBUILD)
+  # Most of the time goes into parsing pybind11, and an install builds only once.
+  set_target_properties(tensorpipe_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   install(TARGETS tensorpipe_python LIBRARY DESTINATION tensorpipe COMPONENT python)
 endif()

@@ -115,7 +115,7 @@ py::object Decoder::readRun(Code code) {
   return own(PyByteArray_FromStringAndSize(bytes.data(), length));
 }
 
-py::object Decoder::readItems() {
+py::list Decoder::readItems() {
   // It grows with what is really there, whatever the count claims.
   py::list list;
   const size_t count = in_.items();
@@ -124,7 +124,7 @@ py::object Decoder::readItems() {
         for (size_t i = 0; i < count; i++) list.append(read());
       },
       [&] { return indexStep(list.size()); });
-  return std::move(list);
+  return list;
 }
 
 py::object Decoder::readPairs(py::object dict) {

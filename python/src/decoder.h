@@ -31,7 +31,7 @@ class Decoder {
   py::object read();
   py::object readPlain(Code code);
   py::object readRun(Code code);
-  py::object readItems();
+  py::list readItems();
   py::object readPairs(py::object dict);
   py::object readRecord();
   py::object readScalar();

@@ -120,8 +120,9 @@ void bindEndpoints(py::module_& module) {
   const py::class_<Connection> connection(module, "Connection", py::module_local());
   module.def("dial", &dial);
   module.def("shut_down", &shutDown);
-  module.def("host_address", [] {
-    const auto [error, address] = transport::uv::lookupAddrForHostname();
+  module.def("host_address", [](const std::string& interface) {
+    const auto [error, address] = interface.empty() ? transport::uv::lookupAddrForHostname()
+                                                    : transport::uv::lookupAddrForIface(interface);
     raiseIf(error, PyExc_OSError);
     return address;
   });

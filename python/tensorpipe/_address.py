@@ -45,7 +45,7 @@ def dialable(url: str) -> str:
     """Put an address of this host in place of one that stands for all of them."""
     for wildcard in _WILDCARDS:
         if url.startswith(wildcard):
-            host = _core.host_address()
+            host = _core.host_address("")
             if ":" in host and not host.startswith("["):
                 host = f"[{host}]"
             return f"uv://{host}:{url.removeprefix(wildcard)}"

@@ -62,6 +62,8 @@ def refusal(obj: object) -> str:
     cls = type(obj)
     if _is_record(cls):
         return f"{cls.__name__} is not registered: call tensorpipe.register on it, on both sides"
+    if cls.__module__.startswith("tensorflow") and hasattr(obj, "values"):
+        return f"a {cls.__name__} is not dense: call tf.sparse.to_dense() or .to_tensor()"
     return (
         f"an object of type {cls.__name__} is not supported: convert it, "
         "or have the receiver listen or connect with allow_pickle=True"
