@@ -10,7 +10,7 @@ namespace tensorpipe::python {
 namespace {
 
 std::string summary(const std::string& dtype, const Layout& layout) {
-  return concat(printable(dtype), " of shape ", py::str(toTuple(layout.shape)));
+  return concat(printable(dtype), " of shape ", std::string(py::str(toTuple(layout.shape))));
 }
 
 }  // namespace

@@ -164,6 +164,7 @@ def _doorbell_of(loop: asyncio.AbstractEventLoop) -> _core.Doorbell:
 async def _until_ready(request: _core.Request, sending: bool) -> None:
     loop = asyncio.get_running_loop()
     ready = loop.create_future()
+    timer: asyncio.TimerHandle | None = None
 
     def wake() -> None:
         if not ready.done():
@@ -175,7 +176,8 @@ async def _until_ready(request: _core.Request, sending: bool) -> None:
         request.press()
 
     request.notify(_doorbell_of(loop), wake)
-    timer = loop.call_later(_FIRST_PRESS_SECONDS, press) if sending else None
+    if sending:
+        timer = loop.call_later(_FIRST_PRESS_SECONDS, press)
     try:
         await ready
     finally:
