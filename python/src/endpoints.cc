@@ -36,15 +36,30 @@ void shutDown() {
   if (hasContext()) withoutGil([] { current->context->join(); });
 }
 
-Connection dial(const std::string& url) {
-  return {context().connect(url)};
+Connection dial(const std::string& url, py::handle timeout) {
+  const Deadline deadline(timeout);
+  const std::shared_ptr<Pipe> pipe = context().connect(url);
+  for (;;) {
+    Outcome outcome;
+    withoutGil([&] { outcome = pipe->awaitEstablished(deadline.slice(tuning::kWaitSlice)); });
+    if (outcome.ok()) return {pipe};
+    checkInterrupts();
+    if (outcome.timedOut() && pipe->info().state == "connecting") {
+      if (deadline.passed()) raise(PyExc_TimeoutError, "timed out waiting for the handshake");
+    } else if (!pipe->info().transport.empty()) {
+      // A peer that answered and has already gone may have left messages to read.
+      return {pipe};
+    } else {
+      raise(outcome.error);
+    }
+  }
 }
 
 Endpoint::Endpoint(Connection& connection, bool allowPickle)
     : pipe_(*connection.pipe),
       inbox_(makeSource<Inbox>(std::move(connection.pipe))),
-      greeting_(makeSource<Send>(pipe_, Parcel::greeting(allowPickle))),
       allowPickle_(allowPickle) {
+  pipe_.startSend(Parcel::greeting(allowPickle)).detach(nullptr);
   Spill::get().add(inbox_);
 }
 

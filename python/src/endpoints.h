@@ -18,16 +18,13 @@ struct Connection {
 // Ends this process's context at exit.
 void shutDown();
 
-// Returns at once.
-Connection dial(const std::string& url);
+// Waits until the pipe is established.
+Connection dial(const std::string& url, py::handle timeout);
 
 class Endpoint {
  public:
   // Sends the greeting.
   Endpoint(Connection& connection, bool allowPickle);
-
-  // It is done once the pipe is established.
-  const std::shared_ptr<Send>& greeting() const { return greeting_; }
 
   std::shared_ptr<Send> startSend(py::handle nest, int64_t tag, bool copy, py::handle allowPickle);
   std::shared_ptr<Receive> startRecv(py::handle into, py::handle device, int64_t tag,
@@ -45,7 +42,6 @@ class Endpoint {
   // The inbox owns the pipe.
   Pipe& pipe_;
   const std::shared_ptr<Inbox> inbox_;
-  const std::shared_ptr<Send> greeting_;
   const bool allowPickle_;
   bool closed_ = false;
 };

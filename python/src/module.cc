@@ -166,7 +166,6 @@ void bindEndpoints(py::module_& module) {
       .def("close", &Endpoint::close,
            "Close the pipe. Completed sends are still delivered; pending calls raise ClosedError.")
       .def_property_readonly("closed", &Endpoint::closed, "Whether this side has closed the pipe.")
-      .def("_greeting", [](Endpoint& pipe) -> Started { return pipe.greeting(); })
       .def("_start_send",
            [](Endpoint& pipe, py::handle nest, int64_t tag, bool copy, py::handle allowPickle)
                -> Started { return pipe.startSend(nest, tag, copy, allowPickle); })

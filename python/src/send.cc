@@ -33,10 +33,6 @@ Send::Send(Pipe& pipe, std::shared_ptr<void> keep, Parcel parcel, bool lending)
   }
 }
 
-Send::Send(Pipe& pipe, const Message& greeting) {
-  step_ = std::make_shared<Step>(pipe.startSend(greeting));
-}
-
 Send::~Send() {
   // The library must let go of the parcel first.
   step_.reset();

@@ -44,7 +44,6 @@ class Send final : public Errand {
  public:
   // `keep` is held until it is done.
   Send(Pipe& pipe, std::shared_ptr<void> keep, Parcel parcel, bool lending);
-  Send(Pipe& pipe, const Message& greeting);
   ~Send() override;
 
   bool wait(const Deadline& deadline) override;

@@ -12,6 +12,8 @@ from ._futures import Future, outcome
 # The pauses between attempts to reach a listener that is not up yet.
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.2
+# What the last attempt gets, however little time is left.
+_ATTEMPT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -149,25 +151,11 @@ def connect(
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     pause = _FIRST_PAUSE_SECONDS
     while True:
-        pipe = Pipe(_core.dial(url), allow_pickle)
         try:
-            _establish(pipe, deadline - time.monotonic(), without_key(url))
+            return Pipe(_core.dial(url, max(deadline - time.monotonic(), _ATTEMPT_SECONDS)), allow_pickle)
         except ConnectionRefusedError as error:
             left = deadline - time.monotonic()
             if left <= 0:
                 raise TimeoutError(f"nothing listened at {without_key(url)} in time") from error
-            time.sleep(min(pause, left))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        else:
-            return pipe
-
-
-def _establish(pipe: Pipe, timeout: float, shown_url: str) -> None:
-    try:
-        pipe._greeting().finish(timeout, f"the listener at {shown_url}")
-    except BaseException as error:
-        # A peer that answered and has already gone may have left messages to read.
-        if isinstance(error, ConnectionError) and pipe.info().transport:
-            return
-        pipe.close()
-        raise
+        time.sleep(min(pause, left))
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
