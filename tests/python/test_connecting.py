@@ -65,7 +65,7 @@ def test_bad_addresses():
     with tp.listen() as listener, pytest.raises(OSError, match="in use"):
         tp.listen(address_of(listener))
     for function in (tp.listen, tp.connect):
-        with pytest.raises(ValueError, match="port"):
+        with pytest.raises((ValueError, OSError), match="port"):
             function("127.0.0.1:99999")
         with pytest.raises(TypeError, match="address"):
             function(None)

@@ -27,6 +27,7 @@ def _describe(dtype: Any) -> Any:
             "names": dtype.names,
             "formats": [_describe(field[0]) for field in fields],
             "offsets": [field[1] for field in fields],
+            "titles": [str(field[2]) if len(field) > 2 else None for field in fields],
             "itemsize": dtype.itemsize,
         }
     if dtype.hasobject or not (_is_extension(dtype) or dtype.kind in "biufcSUVmM"):
@@ -40,7 +41,7 @@ def _build(description: Any) -> Any:
     if isinstance(description, list):
         return np.dtype((_build(description[0]), tuple(description[1])))
     if isinstance(description, dict):
-        layout = {key: description[key] for key in ("names", "offsets", "itemsize")}
+        layout = {key: description[key] for key in ("names", "offsets", "titles", "itemsize")}
         return np.dtype({**layout, "formats": [_build(each) for each in description["formats"]]})
     if _PLAIN_NAME.fullmatch(description) and description not in ("complex32", "float8"):
         return np.dtype(description)
