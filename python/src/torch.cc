@@ -26,10 +26,13 @@ class Torch final : public Framework {
       PyErr_Clear();
       return Framework::describe(object);
     }
-    if (seen.data == nullptr || !isKnown(seen.device.type)) return Framework::describe(object);
+    if (!isKnown(seen.device.type)) return Framework::describe(object);
 
     Tensor tensor{.object = hold(object), .framework = this};
     locate(seen, seen.type.bits * seen.type.lanes / 8, tensor);
+    // FSDP frees storages under their views, whose address is then only their offset.
+    const auto offset = call(object, storageOffset_).cast<int64_t>() * tensor.layout.itemSize;
+    if (reinterpret_cast<intptr_t>(tensor.data) <= offset) return Framework::describe(object);
     // These are flags on a view: its bytes are not its values.
     if (asks(object, isNegated_) || (seen.type.code == dlpack::kComplex && asks(object, isConj_))) {
       return Framework::describe(object);
@@ -71,8 +74,12 @@ class Torch final : public Framework {
     return type == dlpack::kCpu || type == dlpack::kCuda || type == dlpack::kRocm;
   }
 
+  static py::object call(py::handle tensor, py::handle method) {
+    return own(PyObject_CallMethodNoArgs(tensor.ptr(), method.ptr()));
+  }
+
   static bool asks(py::handle tensor, py::handle method) {
-    return own(PyObject_CallMethodNoArgs(tensor.ptr(), method.ptr())).ptr() == Py_True;
+    return call(tensor, method).ptr() == Py_True;
   }
 
   bool exchanges(const DType& dtype) const { return exchange_ != nullptr && dtype.code.lanes != 0; }
@@ -106,6 +113,7 @@ class Torch final : public Framework {
   const py::handle parameterType_ = imported("torch.nn", "Parameter");
   const py::handle dtype_ = interned("dtype");
   const py::handle requiresGrad_ = interned("requires_grad");
+  const py::handle storageOffset_ = interned("storage_offset");
   const py::handle isNegated_ = interned("is_neg");
   const py::handle isConj_ = interned("is_conj");
   const dlpack::Exchange* exchange_ = nullptr;

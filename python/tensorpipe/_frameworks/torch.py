@@ -111,7 +111,7 @@ class PyTorch(MutableAdapter):
             address = tensor.data_ptr()
         except RuntimeError as error:
             raise TypeError(f"the tensor has no memory of its own: {error}") from error
-        if address == 0 and tensor.numel() > 0:
+        if tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0:
             raise TypeError("the tensor's storage has been freed: gather or materialise it first")
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
         place = self.gpu(tensor.device.index) if tensor.is_cuda else None
