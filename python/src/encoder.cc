@@ -53,8 +53,9 @@ class Encoder {
       pickled = nestHelper("pickled")(object, claim);
     } catch (py::error_already_set& error) {
       if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
-      throw Misplaced{PyExc_TypeError, concat("an object of type ", typeName(object),
-                                              " cannot be pickled: ", std::string(py::str(error.value())))};
+      throw Misplaced{PyExc_TypeError,
+                      concat("an object of type ", typeName(object),
+                             " cannot be pickled: ", std::string(py::str(error.value())))};
     }
     out_.code(Code::kPickle);
     out_.count(encoded_.leaves.size() - before);

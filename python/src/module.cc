@@ -80,37 +80,34 @@ void bindRequests(py::module_& module) {
       .def("cancel", &Request::cancel)
       .def("abandon", &Request::abandon);
 
-  const auto waitForLease = [](Lease& lease, py::handle timeout) {
-    if (!lease.wait(Deadline(timeout))) {
-      raise(PyExc_TimeoutError, "timed out waiting for the receiver to let go");
-    }
-  };
-  const auto asRequest = [](const Lease& lease) {
-    const auto twin = lease.twin();
-    return py::cast(std::shared_ptr<Request>(twin));
-  };
-  py::class_<Lease, std::shared_ptr<Lease>>(
-      module, "Lease", py::module_local(),
-      "What ``send(copy=False)`` lent. It is done when the receiver has let go, or died.")
-      .def_property_readonly("tensors", &Lease::tensors,
-                             "How many were lent; the rest were copied.")
-      .def(
-          "done", [](Lease& lease) { return lease.poll(); }, "Whether the tensors are ours again.")
-      .def("wait", waitForLease, "timeout"_a = py::none(),
-           "Wait until done, or raise TimeoutError.")
-      .def("result", waitForLease, "timeout"_a = py::none(),
-           "The same as wait, by a Future's name.")
-      .def(
-          "future", [=](const Lease& lease) { return futuresHelper("Future")(asRequest(lease)); },
-          "A Future that is done when this is.")
-      .def("__await__", [=](const Lease& lease) {
-        return futuresHelper("outcome")(asRequest(lease)).attr("__await__")();
-      });
-
   module.def("wait_for_any",
              [](const std::vector<std::shared_ptr<Request>>& requests, py::handle timeout) {
                return waitForAny(requests, Deadline(timeout));
              });
+}
+
+void bindLease(py::module_& module) {
+  using share::Lease;
+  static constexpr auto kEndOf = [](const Lease& lease) -> std::shared_ptr<Request> {
+    return makeSource<LeaseEnd>(lease);
+  };
+  const auto wait = [](const Lease& lease, py::handle timeout) {
+    kEndOf(lease)->finish(Deadline(timeout), "the receiver to let go");
+  };
+  py::class_<Lease>(
+      module, "Lease", py::module_local(),
+      "What ``send(copy=False)`` lent. It is done when the receiver has let go, or died.")
+      .def_property_readonly("tensors", &Lease::tensors,
+                             "How many were lent; the rest were copied.")
+      .def("done", &Lease::done, "Whether the tensors are ours again.")
+      .def("wait", wait, "timeout"_a = py::none(), "Wait until done, or raise TimeoutError.")
+      .def("result", wait, "timeout"_a = py::none(), "The same as wait, by a Future's name.")
+      .def(
+          "future", [](const Lease& lease) { return futuresHelper("Future")(kEndOf(lease)); },
+          "A Future that is done when this is.")
+      .def("__await__", [](const Lease& lease) {
+        return futuresHelper("outcome")(kEndOf(lease)).attr("__await__")();
+      });
 }
 
 void bindEndpoints(py::module_& module) {
@@ -271,6 +268,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace tensorpipe::python;
   module.attr("__version__") = TP_VERSION;
   bindRequests(module);
+  bindLease(module);
   bindEndpoints(module);
   bindMemory(module);
   bindTracing(module);

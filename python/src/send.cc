@@ -14,7 +14,7 @@ void Errand::makeProgress() {
   markReady();
 }
 
-std::shared_ptr<Request> Lease::abandon() {
+std::shared_ptr<Request> LeaseEnd::abandon() {
   forget();
   return nullptr;
 }
@@ -77,7 +77,7 @@ void Send::onDone() {
 py::object Send::take() {
   if (error_.isOfType<EOFError>()) raise(errorClass("PeerClosedError"), "the peer closed the pipe");
   if (error_) raise(error_);
-  return lease_ ? py::cast(makeSource<Lease>(*lease_)) : py::none();
+  return lease_ ? py::cast(*lease_) : py::none();
 }
 
 bool Send::cancel() {

@@ -21,23 +21,14 @@ class Errand : public Source, public Request {
   Error error_;
 };
 
-// The lender's hold on the tensors of one message.
-class Lease final : public Errand {
+// It is ready when a lease is done.
+class LeaseEnd final : public Errand {
  public:
-  explicit Lease(const share::Lease& lease) : lease_(lease) {
-    step_ = std::make_shared<Step>(lease);
-  }
-
-  size_t tensors() const { return lease_.tensors(); }
-  // Another request for the same lease, as each can notify only once.
-  std::shared_ptr<Lease> twin() const { return makeSource<Lease>(lease_); }
+  explicit LeaseEnd(const share::Lease& lease) { step_ = std::make_shared<Step>(lease); }
 
   py::object take() override { return py::none(); }
   bool cancel() override { return false; }
   std::shared_ptr<Request> abandon() override;
-
- private:
-  const share::Lease lease_;
 };
 
 class Send final : public Errand {

@@ -93,7 +93,12 @@ Place Wish::placeFor(Kind kind, bool wasOnGpu) {
 void Wish::pinPlaces() {
   if (device_ == Device::kCpu) return;
   for (const py::handle kind : py::module_::import("tensorpipe._frameworks").attr("using_gpu")()) {
-    placeFor(static_cast<Kind>(kind.cast<int>()), true);
+    try {
+      placeFor(static_cast<Kind>(kind.cast<int>()), true);
+    } catch (py::error_already_set& error) {
+      // A missing GPU matters only if the message turns out to need it.
+      if (!error.matches(errorClass("MismatchError"))) throw;
+    }
   }
 }
 

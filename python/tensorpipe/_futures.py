@@ -93,8 +93,12 @@ class Future(concurrent.futures.Future[_T]):
         self._settling = threading.RLock()
         if request.poll():
             self._settle()
-        else:
+            return
+        try:
             request.notify(background_doorbell(), self._settle)
+        except BaseException:
+            request.cancel()
+            raise
 
     def _settle(self) -> None:
         with self._settling:
@@ -142,8 +146,7 @@ class Future(concurrent.futures.Future[_T]):
             return True
 
     def __await__(self) -> Generator[Any, None, _T]:
-        # Cancelling the task leaves this running, as it may already hold a message.
-        return asyncio.shield(asyncio.wrap_future(self)).__await__()
+        return asyncio.wrap_future(self).__await__()
 
 
 _doorbells: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _core.Doorbell] = (

@@ -125,7 +125,10 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def getBackendName(self) -> str:  # noqa: N802 (PyTorch calls it by this name)
         return NAME
 
-    # The base class keeps the name in a C++ backend, which this group does not have.
+    # The base class leaves these to a C++ backend, which this group does not have.
+    def _get_backend(self, device: object) -> "ProcessGroup":
+        return self
+
     def _set_group_name(self, name: str) -> None:
         self._name = name
 
