@@ -43,7 +43,5 @@ foreach(name ${package_files})
 endforeach()
 
 if(SKBUILD)
-  # Most of the time goes into parsing pybind11, and an install builds only once.
-  set_target_properties(tensorpipe_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   install(TARGETS tensorpipe_python LIBRARY DESTINATION tensorpipe COMPONENT python)
 endif()

@@ -158,6 +158,10 @@ os.register_at_fork(after_in_child=_doorbells.clear)
 def _doorbell_of(loop: asyncio.AbstractEventLoop) -> _core.Doorbell:
     doorbell = _doorbells.get(loop)
     if doorbell is None:
+        # A closed loop lingers until the collector finds it.
+        for other in _doorbells.copy():
+            if other.is_closed():
+                _doorbells.pop(other, None)
         doorbell = _doorbells[loop] = _core.Doorbell()
         # An empty context, or the reader would keep the first task's variables alive.
         contextvars.Context().run(loop.add_reader, doorbell.fileno(), _answer, doorbell)

@@ -47,7 +47,9 @@ def build_record(name: str, values: dict[str, object]) -> object:
         raise TypeError(f"no class is registered as {name!r}: call tensorpipe.register on it")
     fields = RECORDS[cls][1]
     if set(fields) != values.keys():
-        raise TypeError(f"{name} has the fields {list(fields)} here, but {list(values)} at the peer")
+        raise TypeError(
+            f"{name} has the fields {list(fields)} here, but {list(values)} at the peer"
+        )
     if issubclass(cls, tuple):
         return tuple.__new__(cls, [values[field] for field in fields])
     record = cls.__new__(cls)

@@ -152,7 +152,9 @@ def connect(
     pause = _FIRST_PAUSE_SECONDS
     while True:
         try:
-            return Pipe(_core.dial(url, max(deadline - time.monotonic(), _ATTEMPT_SECONDS)), allow_pickle)
+            return Pipe(
+                _core.dial(url, max(deadline - time.monotonic(), _ATTEMPT_SECONDS)), allow_pickle
+            )
         except ConnectionRefusedError as error:
             left = deadline - time.monotonic()
             if left <= 0:

@@ -163,7 +163,7 @@ def test_fork():
         ours, theirs = tp.connect(listener.url), listener.accept()
         future = theirs.irecv()
         if os.fork() == 0:
-            for call in (ours.recv, ours.info, listener.accept, future.result, lambda: ours.send(1)):
+            for call in ours.recv, ours.info, listener.accept, future.result, lambda: ours.send(1):
                 try:
                     call()
                     sys.exit("an inherited object worked")

@@ -33,7 +33,9 @@ def numpy_views(draw, base):
 
 @st.composite
 def torch_views(draw, base):
-    steps = [slice(draw(st.integers(0, size)), None, draw(st.integers(1, 2))) for size in base.shape]
+    steps = [
+        slice(draw(st.integers(0, size)), None, draw(st.integers(1, 2))) for size in base.shape
+    ]
     view = base[tuple(steps)] if draw(st.booleans()) else base.detach()
     view = view.permute(draw(st.permutations(range(view.ndim))))
     return view.expand(2, *view.shape) if draw(st.booleans()) else view

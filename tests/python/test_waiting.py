@@ -176,7 +176,8 @@ def test_a_receiver_that_does_not_read_pushes_back_in_the_end(pair, limits):
     limits(spill_bytes=2 * LARGE)
     array = noise(LARGE)
     with pytest.raises(TimeoutError):
-        list(map(lambda _: pair[0].send(array, 1), range(10)))
+        for _ in range(10):
+            pair[0].send(array, 1)
     assert tp.memory_usage().spill < 4 * LARGE
 
 

@@ -10,7 +10,9 @@ import numpy as np
 from .._core import Blocks, Memory
 from .base import DLPACK_CODES, READ_ONLY, Export, MutableAdapter, Place, Shape
 
-_PLAIN_NAME = re.compile(r"bool|(u?int|float|complex)(8|16|32|64|128|256)|[<>|][biufcSUVmM][\w\[\]]*")
+_PLAIN_NAME = re.compile(
+    r"bool|(u?int|float|complex)(8|16|32|64|128|256)|[<>|][biufcSUVmM][\w\[\]]*"
+)
 
 
 def _is_extension(dtype: Any) -> bool:

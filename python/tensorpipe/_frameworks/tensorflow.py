@@ -37,7 +37,9 @@ class TensorFlow(Adapter):
             return export._replace(dtype=dtype, traits=ON_GPU * on_gpu)
         capsule = tf.experimental.dlpack.to_dlpack(tensor)
         shape = tuple(tensor.shape)
-        return Export(capsule, dtype, inspect_capsule(capsule)[0], shape, row_major(shape, dtype.size))
+        return Export(
+            capsule, dtype, inspect_capsule(capsule)[0], shape, row_major(shape, dtype.size)
+        )
 
     def wrap(self, memory: Memory, dtype: Any, shape: Shape, strides: Shape) -> Any:
         with _device(None):

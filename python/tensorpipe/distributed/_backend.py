@@ -122,7 +122,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     abort = shutdown
 
-    def getBackendName(self) -> str:  # noqa: N802 (PyTorch calls it by this name)
+    def getBackendName(self) -> str:
         return NAME
 
     # The base class leaves these to a C++ backend, which this group does not have.

@@ -75,7 +75,9 @@ def connect_ranks(
             url = urlsplit(urls[peer])
             if beside_store[peer] and store_host is not None:
                 url = url._replace(netloc=f"{store_host}:{url.port}")
-            pipes[peer] = undo.enter_context(connect(url.geturl(), left(), allow_pickle=allow_pickle))
+            pipes[peer] = undo.enter_context(
+                connect(url.geturl(), left(), allow_pickle=allow_pickle)
+            )
             pipes[peer].send(rank, left())
         for _ in range(rank + 1, size):
             pipe = undo.enter_context(listener.accept(left()))
