@@ -140,7 +140,8 @@ void use(Pipe& pipe) {
 }
 
 void fuzz(FuzzedDataProvider& input) {
-  static Subject subject;
+  // Never destroyed: its thread must not end after OpenSSL has cleaned up at exit.
+  static Subject& subject = *new Subject;
   const bool listens = input.ConsumeBool();
   const bool keyed = input.ConsumeBool();
   script = wire::preamble();
