@@ -225,7 +225,7 @@ TEST(Devices, IdlePipesSleepAndCostOneDescriptorEach) {
       std::this_thread::sleep_for(500ms);
       return polls == seen;
     });
-    EXPECT_LE(openDescriptors().size(), before + 2 * more.size());
+    EXPECT_LE(openDescriptors().size(), before + more.size());
     side.line.meet();
   };
   runSides(ibvPath(), body, body, onBothSides(countPolls));

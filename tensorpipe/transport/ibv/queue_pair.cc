@@ -14,6 +14,7 @@ namespace {
 // The id of every receive. That of any other request is its number, from 1.
 constexpr uint64_t kReceiveId = 0;
 constexpr uint32_t kPacketNumberBytes = 3;
+constexpr uint32_t kSmallestPacket = 256;
 // Verbs codes: a receiver with no receive posted is asked again every 0.64 ms, without end.
 constexpr uint8_t kNotReadyPause = 12;
 constexpr uint8_t kNotReadyRetries = 7;
@@ -83,7 +84,7 @@ QueuePairAddress QueuePair::address() const {
 
 Error QueuePair::connect(const Port& port, const PortAddress& peerPort,
                          const QueuePairAddress& peer) {
-  if (peerPort.mtu < IBV_MTU_256 || peerPort.largestMessage == 0 || peer.reads == 0) {
+  if (peerPort.mtu < IBV_MTU_256 || peerPort.largestMessage < kSmallestPacket || peer.reads == 0) {
     return describe<ProtocolError>("the peer's RDMA port has impossible limits");
   }
   port_ = port;
