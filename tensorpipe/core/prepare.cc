@@ -73,7 +73,7 @@ class GpuBuffers {
 }
 
 char* hostAddress(const Buffer& buffer) {
-  return static_cast<char*>(buffer.deviceMemory().ptr);
+  return buffer.isCpu() ? static_cast<char*>(buffer.deviceMemory().ptr) : nullptr;
 }
 
 // Whether the buffer stands for a loan that this operation makes, or for a view that it wants.
@@ -90,28 +90,48 @@ bool listLoan(Op& op, const Buffer& buffer, Item& item) {
   return item.isView || item.isLent;
 }
 
+[[gnu::noinline]] Error listDeviceBuffers(Op& op, const Message& message) {
+  GpuBuffers gpu;
+  for (size_t index = op.payloads; index < op.items.size(); index++) {
+    const Buffer& buffer = message.tensors[index - op.payloads].buffer;
+    if (buffer.isCpu() || listLoan(op, buffer, op.items[index])) continue;
+    if (Error error = gpu.locate(buffer, op.items[index])) return mistake(op, index, error.what());
+  }
+  return gpu.record(op);
+}
+
 Error listBuffers(Op& op, const Message& message) {
   op.payloads = message.payloads.size();
-  op.items.resize(op.payloads + message.tensors.size());
-  Item* item = op.items.data();
+  op.items.reserve(op.payloads + message.tensors.size());
   for (const auto& payload : message.payloads) {
-    *item++ = {static_cast<char*>(payload.data), payload.length};
+    op.items.push_back({static_cast<char*>(payload.data), payload.length});
   }
-  GpuBuffers gpu;
+  bool allOnHost = true;
   for (const auto& tensor : message.tensors) {
-    item->length = tensor.length;
-    if (tensor.buffer.isCpu()) {
-      item->data = hostAddress(tensor.buffer);
-    } else if (!listLoan(op, tensor.buffer, *item)) {
-      if (Error error = gpu.locate(tensor.buffer, *item)) {
-        return mistake(op, item - op.items.data(), error.what());
-      }
-    }
-    item++;
+    allOnHost = allOnHost && tensor.buffer.isCpu();
+    op.items.push_back({hostAddress(tensor.buffer), tensor.length});
   }
-  for (size_t index = 0; index < op.items.size(); index++) {
-    if (!op.items[index].data && op.items[index].length > 0 && !op.items[index].isLent) {
-      return mistake(op, index, concat("a null pointer with a length of ", op.items[index].length));
+  if (Error error = allOnHost ? Error() : listDeviceBuffers(op, message)) return error;
+  for (const Item& item : op.items) {
+    if (item.data || item.length == 0 || item.isLent) continue;
+    return mistake(op, &item - op.items.data(),
+                   concat("a null pointer with a length of ", item.length));
+  }
+  return {};
+}
+
+[[gnu::noinline]] Error listDeviceTargets(Op& op, const Allocation& allocation) {
+  GpuBuffers gpu;
+  for (size_t index = op.payloads; index < op.items.size(); index++) {
+    const Buffer& buffer = allocation.tensors[index - op.payloads].buffer;
+    Item& item = op.items[index];
+    if (buffer.isCpu() || listLoan(op, buffer, item)) continue;
+    item.length = 1;
+    if (Error error = gpu.locate(buffer, item)) {
+      item.data = nullptr;
+      op.addressError = error;
+    } else if (item.data) {
+      item.length = gpu.roomAfter(item);
     }
   }
   return gpu.record(op);
@@ -134,7 +154,7 @@ size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
 Error place(Op& op, size_t inlineBytes) {
   wire::Layout& layout = op.layout;
   layout.payloads = op.payloads;
-  layout.buffers.resize(op.items.size());
+  layout.buffers.reserve(op.items.size());
   const size_t longest = longestInline(op.items, inlineBytes);
   Place place;
   uint16_t device = 0;
@@ -151,8 +171,8 @@ Error place(Op& op, size_t inlineBytes) {
     if (__builtin_add_overflow(layout.bytes, item.length, &layout.bytes)) {
       return mistake(op, index, concat("a length of ", item.length, " is impossible"));
     }
-    wire::Source& source = layout.buffers[index];
-    source = {item.length, device};
+    layout.buffers.push_back({item.length, device});
+    wire::Source& source = layout.buffers.back();
     if (item.isLent) {
       source.lent = true;
       layout.lentBytes += item.length;
@@ -165,7 +185,7 @@ Error place(Op& op, size_t inlineBytes) {
       appendPiece(op.body, item.data, item.length);
     }
   }
-  op.items.resize(held);
+  op.items.erase(op.items.begin() + static_cast<ptrdiff_t>(held), op.items.end());
   op.heldLeft = held;
   return {};
 }
@@ -203,27 +223,16 @@ Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
 
 Error prepareRead(Op& op, const Allocation& allocation) {
   op.payloads = allocation.payloads.size();
-  op.items.resize(op.payloads + allocation.tensors.size());
-  Item* item = op.items.data();
+  op.items.reserve(op.payloads + allocation.tensors.size());
   for (const auto& payload : allocation.payloads) {
-    *item++ = {static_cast<char*>(payload.data), kUnknownRoom};
+    op.items.push_back({static_cast<char*>(payload.data), kUnknownRoom});
   }
-  GpuBuffers gpu;
+  bool allOnHost = true;
   for (const auto& tensor : allocation.tensors) {
-    item->length = 1;
-    if (tensor.buffer.isCpu()) {
-      *item = {hostAddress(tensor.buffer), kUnknownRoom};
-    } else if (listLoan(op, tensor.buffer, *item)) {
-      item->length = kUnknownRoom;
-    } else if (Error error = gpu.locate(tensor.buffer, *item)) {
-      item->data = nullptr;
-      op.addressError = error;
-    } else if (item->data) {
-      item->length = gpu.roomAfter(*item);
-    }
-    item++;
+    allOnHost = allOnHost && tensor.buffer.isCpu();
+    op.items.push_back({hostAddress(tensor.buffer), kUnknownRoom});
   }
-  return gpu.record(op);
+  return allOnHost ? Error() : listDeviceTargets(op, allocation);
 }
 
 Error prepareRecvInto(Op& op, const Message& message) {

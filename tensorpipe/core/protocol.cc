@@ -56,7 +56,7 @@ void Protocol::submitRead(Op& op) {
   if (error_ || !stream_) return;
   draining_ = false;
   if (Error error = inbox_.serve()) return fail(error);
-  if (reader_->hasBuffered()) receive(/*useStream=*/false);
+  if (Error error = receiveBuffered()) return fail(error);
   if (peerError_ || inbox_.failure()) link_.surroundings.requestFlush();
 }
 
@@ -74,10 +74,12 @@ void Protocol::finishWith(Op& op, const Error& error) {
 
 bool Protocol::poll() {
   if (!stream_) return false;
+  const bool hasOutput = !link_.writer.empty() || outbox_.awaitsDelivery();
+  if (!hasOutput && !reader_->hasBuffered() && !stream_->mayHaveInput()) return false;
   const auto progress = [&] { return steps_ + reader_->received() + link_.writer.written(); };
   const uint64_t before = progress();
-  receive(/*useStream=*/true);
-  if (!link_.writer.empty() || outbox_.awaitsDelivery()) {
+  receive();
+  if (hasOutput) {
     const bool awaitedDelivery = outbox_.awaitsDelivery();
     flush();
     steps_ += awaitedDelivery && !outbox_.awaitsDelivery() ? 1 : 0;

@@ -53,7 +53,8 @@ class Protocol {
 
  private:
   // Reading frames: protocol_input.cc.
-  void receive(bool useStream);
+  void receive();
+  Error receiveBuffered();
   Error receiveFrame(bool maySpill, bool& stalled);
   Error dispatch(wire::Header header, std::string_view head);
   template <class Frame, class Handle>

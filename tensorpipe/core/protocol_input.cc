@@ -12,15 +12,31 @@ size_t longestControlHead(const Limits& limits) {
 
 }  // namespace
 
-void Protocol::receive(bool useStream) {
+// Serves a new read from what was read ahead. All else waits for the next poll.
+Error Protocol::receiveBuffered() {
   wire::FrameReader& reader = *reader_;
-  reader.useStream(useStream);
+  reader.useStream(false);
+  for (bool stalled = false; !stalled && reader.hasBuffered() && !peerError_;) {
+    if (reader.bodyLeft() == 0) {
+      if (!inbox_.wantsMessage()) break;
+      if (Error error = receiveFrame(/*maySpill=*/false, stalled)) return error;
+    } else {
+      if (bodyIsData_ || !inbox_.wantsBody()) break;
+      inbox_.readBody(reader, reader.bodyLeft());
+    }
+  }
+  return {};
+}
+
+void Protocol::receive() {
+  wire::FrameReader& reader = *reader_;
+  reader.useStream(true);
   if (error_ || peerError_) return void(reader.discard());
 
   // An unread message stays in the stream, which saves a copy, unless something that this side
   // waits for may be behind it.
-  bool maySpill = useStream && (draining_ || !link_.open || !link_.writer.empty() ||
-                                outbox_.awaitsPeer() || !pulls_.idle());
+  bool maySpill =
+      draining_ || !link_.open || !link_.writer.empty() || outbox_.awaitsPeer() || !pulls_.idle();
   const uint64_t finishedBefore = inbox_.finishedOps();
   const uint64_t receivedBefore = reader.received();
   for (bool stalled = false; !stalled && !peerError_; steps_ += stalled ? 0 : 1) {

@@ -6,6 +6,7 @@ namespace tensorpipe::wire {
 
 namespace {
 
+// The message is its flags, its numbers of payloads and tensors, and its metadata if it has any.
 // Each buffer is these flags, its length, and then what the flags announce. A device is written
 // only where it differs from the last one, which starts as the CPU.
 enum Flag : uint8_t {
@@ -30,9 +31,10 @@ class Encoder {
   Encoder(const Layout& layout, char* head) : layout_(layout), writer_(head) {}
 
   char* encode(const Message& message) {
-    writer_.put(message.metadata);
+    writer_.put<uint8_t>(message.metadata.empty() ? 0 : kHasMetadata);
     writer_.put<uint64_t>(message.payloads.size());
     writer_.put<uint64_t>(message.tensors.size());
+    if (!message.metadata.empty()) writer_.put(message.metadata);
     const Source* source = layout_.buffers.data();
     for (const auto& payload : message.payloads) putBuffer(*source++, payload.metadata, nullptr);
     for (const auto& tensor : message.tensors) {
@@ -73,12 +75,13 @@ class Encoder {
 class Decoder {
  public:
   Decoder(std::string_view head, const Limits& limits, Layout& layout)
-      : reader_(head), limits_(limits), layout_(layout), target_(layout.devices.front()) {}
+      : reader_(head), limits_(limits), layout_(layout) {}
 
   Error decode(Descriptor& descriptor) {
     uint64_t payloads = 0;
     uint64_t tensors = 0;
-    if (!reader_.get(descriptor.metadata) || !reader_.get(payloads) || !reader_.get(tensors)) {
+    if (!reader_.get(flags_) || !reader_.get(payloads) || !reader_.get(tensors) ||
+        !getMetadata(descriptor.metadata)) {
       return malformed();
     }
     if (payloads > limits_.tensorsPerMessage || tensors > limits_.tensorsPerMessage - payloads) {
@@ -88,60 +91,78 @@ class Decoder {
           limits_.tensorsPerMessage, ")");
     }
     if (payloads + tensors > reader_.remaining() / kShortestBuffer) return malformed();
-    descriptor.payloads.resize(payloads);
-    descriptor.tensors.resize(tensors);
-    layout_.buffers.resize(payloads + tensors);
+    layout_.buffers.reserve(payloads + tensors);
     layout_.payloads = payloads;
 
-    Source* source = layout_.buffers.data();
+    descriptor.payloads.resize(payloads);
     for (auto& payload : descriptor.payloads) {
-      if (!getBuffer(*source, payload.metadata) || source->device != 0 || source->lent)
+      if (!getBuffer(payload.length, payload.metadata) || source_ != 0 || (flags_ & kLent)) {
         return malformed();
-      payload.length = source++->length;
-    }
-    for (auto& tensor : descriptor.tensors) {
-      if (!getBuffer(*source, tensor.metadata)) return malformed();
-      assign(tensor.sourceDevice, layout_.devices[source->device]);
-      if (flags_ & kHasTarget) {
-        assign(tensor.targetDevice ? *tensor.targetDevice : tensor.targetDevice.emplace(), target_);
-      } else {
-        tensor.targetDevice.reset();
       }
-      tensor.lent = source->lent;
-      tensor.length = source++->length;
+    }
+    if (descriptor.tensors.size() > tensors) descriptor.tensors.resize(tensors);
+    descriptor.tensors.reserve(tensors);
+    for (size_t index = 0; index < tensors; index++) {
+      if (index == descriptor.tensors.size()) descriptor.tensors.emplace_back(CpuTensor());
+      if (!getTensor(descriptor.tensors[index])) return malformed();
     }
     return reader_.remaining() == 0 ? Error() : malformed();
   }
 
  private:
-  // A type is short, and this is several times faster than std::string's assignment.
+  // Makes a tensor in place. Value-initialising one would cost as much as all the decoding.
+  struct CpuTensor {
+    operator Descriptor::Tensor() const {  // NOLINT(google-explicit-constructor)
+      Descriptor::Tensor tensor;
+      for (const char letter : {'c', 'p', 'u'}) tensor.sourceDevice.type.push_back(letter);
+      return tensor;
+    }
+  };
+
+  // Most devices are the CPU, which is told and made without a call.
   static void assign(Device& to, const Device& from) {
-    if (!to.type.empty()) to.type.clear();
-    for (const char letter : from.type) to.type.push_back(letter);
-    to.index = from.index;
+    if (!(isCpu(from) ? isCpu(to) : to == from)) to = from;
   }
 
-  bool getBuffer(Source& source, std::string& metadata) {
-    uint64_t length = 0;
+  bool getTensor(Descriptor::Tensor& tensor) {
+    if (!getBuffer(tensor.length, tensor.metadata)) return false;
+    tensor.lent = (flags_ & kLent) != 0;
+    assign(tensor.sourceDevice, layout_.devices[source_]);
+    if (!(flags_ & kHasTarget)) {
+      tensor.targetDevice.reset();
+      return true;
+    }
+    if (!tensor.targetDevice) tensor.targetDevice.emplace("cpu", 0);
+    assign(*tensor.targetDevice, target_ ? *target_ : layout_.devices.front());
+    return true;
+  }
+
+  bool getBuffer(size_t& length, std::string& metadata) {
     if (!reader_.get(flags_) || !reader_.get(length)) return false;
+    const bool held = (flags_ & kHeld) != 0;
+    const bool lent = (flags_ & kLent) != 0;
+    if ((flags_ & (kLent | kNewSource | kNewTarget)) && !getRareFields()) return false;
+    tooLarge_ = length > limits_.messageBytes - layout_.bytes;
+    layout_.buffers.push_back({length, source_, held, (flags_ & kShareable) != 0, lent});
+    layout_.bytes += length;
+    if (!held) (lent ? layout_.lentBytes : layout_.inlineBytes) += length;
+    if (tooLarge_ || (held && lent) || (length == 0 && (held || lent))) return false;
+    return getMetadata(metadata);
+  }
+
+  [[gnu::noinline]] bool getRareFields() {
     if ((flags_ & kLent) && !reader_.get(layout_.tokens.emplace_back())) return false;
     if (flags_ & kNewSource) {
       Device device;
       if (!getDevice(device) || !layout_.indexOf(device.type, device.index, source_)) return false;
     }
-    if ((flags_ & kNewTarget) && !getDevice(target_)) return false;
-    if (!(flags_ & kHasMetadata)) {
-      metadata.clear();
-    } else if (!reader_.get(metadata)) {
-      return false;
-    }
-    tooLarge_ = length > limits_.messageBytes - layout_.bytes;
-    source = {length, source_, (flags_ & kHeld) != 0, (flags_ & kShareable) != 0,
-              (flags_ & kLent) != 0};
-    layout_.bytes += length;
-    if (!source.held) (source.lent ? layout_.lentBytes : layout_.inlineBytes) += length;
-    if (tooLarge_ || (source.held && source.lent)) return false;
-    return length > 0 || !(source.held || source.lent);
+    return !(flags_ & kNewTarget) || getDevice(target_.emplace());
+  }
+
+  bool getMetadata(std::string& metadata) {
+    if (flags_ & kHasMetadata) return reader_.get(metadata);
+    metadata.clear();
+    return true;
   }
 
   bool getDevice(Device& device) {
@@ -160,7 +181,7 @@ class Decoder {
   Layout& layout_;
   uint8_t flags_ = 0;
   uint16_t source_ = 0;
-  Device target_;
+  optional<Device> target_;
   bool tooLarge_ = false;
 };
 
@@ -168,7 +189,7 @@ class Decoder {
 
 void Layout::clear() {
   buffers.clear();
-  devices.resize(1);
+  if (devices.size() > 1) devices.resize(1);
   tokens.clear();
   payloads = bytes = inlineBytes = lentBytes = 0;
 }
@@ -185,7 +206,7 @@ bool Layout::indexOf(std::string_view type, int index, uint16_t& device) {
 size_t descriptorBound(const Message& message) {
   constexpr size_t kString = 1 + kLongestNumber;
   constexpr size_t kDevice = kString + kLongestDeviceType + kLongestNumber;
-  size_t bound = kString + message.metadata.size() + 2 * kLongestNumber;
+  size_t bound = kString + message.metadata.size() + 3 * kLongestNumber;
   for (const auto& payload : message.payloads) bound += 2 * kString + payload.metadata.size();
   for (const auto& tensor : message.tensors) {
     bound += 3 * kString + 2 * kDevice + tensor.metadata.size();

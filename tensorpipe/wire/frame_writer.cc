@@ -14,6 +14,12 @@ void FrameWriter::borrow(iovec piece) {
 }
 
 size_t FrameWriter::flush(Stream& stream, size_t budget) {
+  if (pending_ == owned_.size() && pending_ > 0 && pending_ <= budget) {
+    const iovec all = pieceOf(owned_.data(), pending_);
+    const size_t accepted = stream.write({&all, 1});
+    advance(accepted);
+    return accepted;
+  }
   size_t total = 0;
   while (!segments_.empty() && total < budget) {
     // A short tail would cost a call of its own.

@@ -17,6 +17,9 @@ class Stream {
   virtual size_t write(Pieces pieces) = 0;
   virtual size_t read(Pieces pieces, bool bulk) = 0;
 
+  // False only if read would move nothing and report nothing. For a stream that can tell cheaply.
+  virtual bool mayHaveInput() const { return true; }
+
   // How many of the written bytes would be lost if this process exited now.
   virtual size_t undelivered() { return 0; }
 

@@ -50,6 +50,10 @@ class ShmConnection final : public Connection {
     return count;
   }
 
+  bool mayHaveInput() const override {
+    return !attached_ || reader_.readable() || doorbell_.peerGone() || readError_;
+  }
+
   // Reading ahead saves no system call here.
   size_t readAhead() const override { return 512; }
 

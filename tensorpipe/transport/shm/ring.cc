@@ -13,21 +13,12 @@ namespace {
 using tuning::kRingBytes;
 using tuning::kRingCells;
 
+constexpr size_t kPrefetchBytes = 2 * tuning::kKiB;
+
 // What a step takes of the data area. It never wraps around.
 size_t dataOf(size_t length) {
   return length <= Ring::kCellBytes ? 0
                                     : (length - Ring::kCellBytes + kCacheLine - 1) & -kCacheLine;
-}
-
-// Orders a store to the ring before a load of the other side's flag, or the reverse.
-void fence() {
-#ifdef __SANITIZE_THREAD__
-  // The sanitizer does not support fences.
-  static std::atomic<int> dummy;
-  dummy.fetch_add(0);
-#else
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-#endif
 }
 
 bool takeFlag(std::atomic<uint32_t>& flag) {
@@ -53,7 +44,7 @@ size_t RingWriter::write(Pieces pieces) {
     // The reader polls the cell's line, so it is written last and in one go.
     std::array<char, Ring::kCellBytes> first{};
     const size_t inCell = source.drain(first.data(), std::min(length, first.size()));
-    source.drain(&ring_->data[start], length - inCell);
+    if (length > inCell) copier_.copy(source, &ring_->data[start], length - inCell);
     Ring::Cell& cell = ring_->cells[cells_++ % kRingCells];
     cell.bytes = first;
     cell.stamp.store(static_cast<uint32_t>(cells_) | length << 32, std::memory_order_release);
@@ -126,6 +117,9 @@ bool RingReader::beginStep() {
   corrupted_ = length == 0 || dataOf(length) > kRingBytes - data_ % kRingBytes;
   if (corrupted_) return false;
   length_ = length;
+  // These lines arrive while the descriptor in the cell is being handled.
+  const size_t early = std::min(dataOf(length), kPrefetchBytes);
+  for (size_t at = 0; at < early; at += kCacheLine) __builtin_prefetch(&ring_->data[data_ % kRingBytes + at]);
   return true;
 }
 

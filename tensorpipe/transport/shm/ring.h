@@ -10,6 +10,7 @@
 
 #include <tensorpipe/common/pieces.h>
 #include <tensorpipe/common/tuning.h>
+#include <tensorpipe/transport/shm/step_copier.h>
 
 namespace tensorpipe::transport::shm {
 
@@ -65,6 +66,7 @@ class RingWriter {
   uint64_t cellsRead_ = 0;
   uint64_t dataRead_ = 0;
   uint64_t releasedAt_ = 0;
+  StepCopier copier_;
   bool corrupted_ = false;
 };
 
