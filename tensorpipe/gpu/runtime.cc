@@ -47,7 +47,7 @@ Error Runtime::record(std::span<const Stream> streams, std::shared_ptr<Fence>& f
 }
 
 void Runtime::upload(loop::Engine& engine, const char* bytes, const Chunk& target, Done done) {
-  engine.service<StagingPool>().acquireAfterFence(
+  engine.service<StagingPool>().acquireWithFence(
       target, {Staging::Kind::kPinned, target.place, target.length, kBriefUser},
       [&engine, bytes, &target, done = std::move(done)](const Error& error, Lease staging) {
         if (error) return done(error);

@@ -85,7 +85,7 @@ StagingPool::~StagingPool() {
 void StagingPool::acquire(const Chunk& chunk, const Request& request, Granted granted) {
   if (chunk.abandoned) return granted(makeError<CancelledError>(), nullptr);
   const auto sameUser = [&](const Waiting& other) { return other.request.user == request.user; };
-  if (std::ranges::none_of(waiting_, sameUser)) {
+  if (request.outOfTurn || std::ranges::none_of(waiting_, sameUser)) {
     Lease lease;
     const Error error = tryAcquire(request, lease);
     if (error || lease) return granted(error, std::move(lease));
@@ -93,20 +93,33 @@ void StagingPool::acquire(const Chunk& chunk, const Request& request, Granted gr
   waiting_.push_back({&chunk, request, std::move(granted)});
 }
 
-void StagingPool::acquireAfterFence(const Chunk& chunk, const Request& request, Granted granted) {
-  engine_.service<Waiter>().afterFence(
-      chunk, [this, &chunk, request, granted = std::move(granted)](const Error& error) mutable {
-        error ? granted(error, nullptr) : acquire(chunk, request, std::move(granted));
-      });
+void StagingPool::acquireWithFence(const Chunk& chunk, const Request& request, Granted granted) {
+  Waiter& waiter = engine_.service<Waiter>();
+  if (request.user == kBriefUser) {
+    return waiter.afterFence(
+        chunk, [this, &chunk, request, granted = std::move(granted)](const Error& error) mutable {
+          error ? granted(error, nullptr) : acquire(chunk, request, std::move(granted));
+        });
+  }
+  // Fences pass in any order, and a chunk must not lose its buffer to one that is sent after it.
+  acquire(chunk, request,
+          [&waiter, &chunk, granted = std::move(granted)](const Error& error, Lease lease) {
+            if (error) return granted(error, nullptr);
+            waiter.afterFence(chunk,
+                              [granted, lease = std::move(lease)](const Error& failure) mutable {
+                                if (failure) lease.reset();
+                                granted(failure, std::move(lease));
+                              });
+          });
 }
 
 Error StagingPool::tryAcquire(const Request& request, Lease& lease) {
   Block* best = nullptr;
-  bool userHasOne = false;
+  bool mayWait = false;
   for (Block& block : blocks_) {
     if (!shareACap(block.madeFor, request)) continue;
     const bool own = block.madeFor.user == request.user;
-    userHasOne |= own && block.leased;
+    mayWait |= own && block.leased && !request.outOfTurn;
     const bool fits = !block.leased && block.madeFor.kind == request.kind &&
                       block.staging->size >= request.size && (own || request.kind == Kind::kPinned);
     if (fits && (best == nullptr || block.staging->size <= best->staging->size)) best = &block;
@@ -114,12 +127,12 @@ Error StagingPool::tryAcquire(const Request& request, Lease& lease) {
   if (best == nullptr) {
     Block block{request, std::make_shared<Staging>()};
     block.staging->size = roundedUp(request);
-    if (!makeRoom(request, block.staging->size) && userHasOne) return {};
+    if (!makeRoom(request, block.staging->size) && mayWait) return {};
     free_.validUntil = {};
     if (Error error =
             (onDevice(request.kind) ? makeOnDevice : makeOnHost)(request, *block.staging)) {
       discard(block);
-      return userHasOne ? Error() : error;
+      return mayWait ? Error() : error;
     }
     best = &blocks_.emplace_back(std::move(block));
   }

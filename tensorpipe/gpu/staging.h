@@ -51,6 +51,8 @@ class StagingPool {
     size_t size;
     // One direction of one pipe. Its requests are served in order, and wait only for its own.
     const void* user;
+    // A user's later requests may have been served: waiting for those could be for ever.
+    bool outOfTurn = false;
   };
   using Granted = std::function<void(const Error&, Lease)>;
 
@@ -59,7 +61,8 @@ class StagingPool {
 
   // Calls `granted`, in this call or later; with an error if `chunk` is abandoned first.
   void acquire(const Chunk& chunk, const Request& request, Granted granted);
-  void acquireAfterFence(const Chunk& chunk, const Request& request, Granted granted);
+  // Grants the buffer only once the chunk's fence has passed too.
+  void acquireWithFence(const Chunk& chunk, const Request& request, Granted granted);
   // A chunk has been abandoned.
   void reconsider();
   // Frees the buffers of a user that has no lease left.

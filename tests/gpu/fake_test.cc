@@ -203,6 +203,35 @@ TEST(FakeGpu, ANearlyFullGpuStagesInSmallPieces) {
       {.beforeFirst = [] { fakeRuntime().options.bytesPerDevice = 20 * kMiB; }});
 }
 
+// The second message is ready first, and must not take the buffer that the first one needs.
+TEST(FakeGpu, OneStagingBufferIsEnoughWhicheverStreamIsReadyFirst) {
+  const auto body = [](bool sends) {
+    return [sends](Side& side) {
+      const Plain first(4 * kMiB, sends ? 1 : 0);
+      const Plain second(4 * kMiB, sends ? 2 : 0);
+      const auto start = [&](const Plain& tensor, void* stream) {
+        const Tensors tensors{{app::wrap(tensor.data.get(), stream), tensor.bytes}};
+        return sends ? startWrite(*side.pipe, tensors) : startRead(*side.pipe, tensors);
+      };
+      void* stream = app::makeStream();
+      Stall stall(stream);
+      const Completion slow = start(first, stream);
+      const Completion quick = start(second, nullptr);
+      side.line.meet();
+      std::this_thread::sleep_for(30ms);
+      stall.release();
+      EXPECT_OK(slow);
+      EXPECT_OK(quick);
+      EXPECT_TRUE(first.holds(1));
+      EXPECT_TRUE(second.holds(2));
+    };
+  };
+  for (const char* name : {"shm_pinned", "uv_basic"}) {
+    runSides(gpuPath(name), body(true), body(false),
+             {.beforeFirst = failing("pin", 1), .beforeSecond = failing("pin", 1)});
+  }
+}
+
 TEST(FakeGpu, JoiningGivesEverythingBack) {
   for (const char* name : {"shm_ipc", "uv_ipc", "shm_pinned", "uv_basic"}) {
     const auto joined = [](Side& side) {

@@ -1,6 +1,7 @@
 #include <tensorpipe/channel/basic/factory.h>
 #include <tensorpipe/channel/gpu/factory.h>
 #include <tensorpipe/channel/gpu/host_channels.h>
+#include <tensorpipe/channel/mpt/factory.h>
 
 namespace tensorpipe::gpu {
 namespace {
@@ -27,8 +28,7 @@ class RelayContext : public channel::Context {
       : deviceType_(std::move(deviceType)), cpu_(std::move(cpu)) {}
 
   std::string kind() const override {
-    const std::string inner = cpu_ ? cpu_->kind() : "basic";
-    return deviceType_ + (inner == "basic" ? "_basic" : "_over_" + inner);
+    return deviceType_ + "_over_" + (cpu_ ? cpu_->kind() : "nothing");
   }
 
   std::string problem() const override {
@@ -53,8 +53,11 @@ class RelayContext : public channel::Context {
 // The relay over the caller's CPU channel, with the better and the worse ways through the host.
 class BasicContext final : public RelayContext {
  public:
-  BasicContext(std::string deviceType, ContextPtr cpu, Runtime* required)
-      : RelayContext(std::move(deviceType), std::move(cpu)), required_(required) {}
+  BasicContext(std::string deviceType, ContextPtr cpu, Runtime* required,
+               std::vector<ContextPtr> faster)
+      : RelayContext(std::move(deviceType), std::move(cpu)),
+        required_(required),
+        faster_(std::move(faster)) {}
 
   std::string problem() const override {
     return required_ && !required_->hasDriver() ? required_->problem() : RelayContext::problem();
@@ -62,7 +65,7 @@ class BasicContext final : public RelayContext {
 
   std::vector<ContextPtr> preferred() override {
     if (!isViable()) return {};
-    std::vector<ContextPtr> all = relaysOver(cpu_->preferred());
+    std::vector<ContextPtr> all = relaysOver(faster_);
     all.insert(all.begin(), std::make_shared<PinnedContext>(deviceType_));
     return all;
   }
@@ -80,16 +83,19 @@ class BasicContext final : public RelayContext {
   }
 
   Runtime* required_;
+  const std::vector<ContextPtr> faster_;
 };
 
 }  // namespace
 
 ContextPtr createBasicChannel(Runtime& runtime, ContextPtr cpu) {
-  return std::make_shared<BasicContext>(runtime.deviceType(), std::move(cpu), &runtime);
+  return std::make_shared<BasicContext>(runtime.deviceType(), cpu, &runtime,
+                                        cpu ? cpu->preferred() : std::vector<ContextPtr>());
 }
 
 ContextPtr createBasicChannel(const std::string& deviceType) {
-  return std::make_shared<BasicContext>(deviceType, channel::basic::create(), nullptr);
+  return std::make_shared<BasicContext>(deviceType, channel::basic::create(), nullptr,
+                                        std::vector{channel::mpt::create({}, {})});
 }
 
 }  // namespace tensorpipe::gpu

@@ -174,10 +174,10 @@ class IpcChannel final : public StagedChannel {
     host().note(wire::encode(Note{Note::Kind::kOfferComing, chunk.place.device}));
   }
 
-  void stage(const OfferPtr& offer, Sharing sharing) {
+  void stage(const OfferPtr& offer, Sharing sharing, bool again = false) {
     const auto kind = sharing == Sharing::kDescriptor ? Staging::Kind::kDeviceByDescriptor
                                                       : Staging::Kind::kDeviceByHandle;
-    pool().acquire(offer->chunk, {kind, offer->chunk.place, offer->packed.length, sender()},
+    pool().acquire(offer->chunk, {kind, offer->chunk.place, offer->packed.length, sender(), again},
                    [this, offer, sharing](const Error& error, Lease staging) {
                      offer->staging = std::move(staging);
                      offer->locator.stagingBy = sharing;
@@ -188,7 +188,7 @@ class IpcChannel final : public StagedChannel {
                        return finish(*offer, error);
                      }
                      pause(device, sharing, error.what());
-                     stage(offer, Sharing::kHandle);
+                     stage(offer, Sharing::kHandle, /*again=*/true);
                    });
   }
 

@@ -1,3 +1,4 @@
+#include <list>
 #include <map>
 
 #include <tensorpipe/channel/gpu/host_channels.h>
@@ -21,6 +22,26 @@ std::string readyNote(uint64_t id) {
   wire::appendEncoded(id, note);
   return note;
 }
+
+// Runs steps in the order in which they were announced, whatever order they become ready in.
+class InOrder {
+ public:
+  using Step = std::function<void()>;
+
+  Step& announce() { return steps_.emplace_back(); }
+
+  void ready(Step& announced, Step step) {
+    announced = std::move(step);
+    std::vector<Step> due;
+    for (; !steps_.empty() && steps_.front(); steps_.pop_front()) {
+      due.push_back(std::move(steps_.front()));
+    }
+    for (Step& next : due) std::exchange(next, nullptr)();
+  }
+
+ private:
+  std::list<Step> steps_;
+};
 
 // The pipe as the CPU channel sees it.
 class InnerHost final : public channel::Host {
@@ -125,12 +146,23 @@ class RelayChannel final : public StagedChannel {
     return parts[outer.id] = {&outer, std::move(chunk), std::move(staging)};
   }
 
+  // What to do once a chunk has its staging buffer, if it needs one: call `step` in its turn.
+  static StagingPool::Granted inTurn(InOrder& order, StagingPool::Granted step) {
+    return [&order, &turn = order.announce(), step = std::move(step)](const Error& error,
+                                                                      Lease staging) {
+      order.ready(turn, [step, error, staging = std::move(staging)]() mutable {
+        step(error, std::move(staging));
+      });
+    };
+  }
+
   void exposeLarge(const Chunk& chunk, Exposed exposed) override {
-    if (!needsStaging(chunk)) return offer(chunk, nullptr, exposed);
-    stageOnHost(chunk, Staging::Kind::kPinned, sender(),
-                [this, &chunk, exposed = std::move(exposed)](const Error& error, Lease staging) {
-                  error ? exposed(error, {}) : offer(chunk, std::move(staging), exposed);
-                });
+    auto staged = inTurn(
+        offers_, [this, &chunk, exposed = std::move(exposed)](const Error& error, Lease staging) {
+          error ? exposed(error, {}) : offer(chunk, std::move(staging), exposed);
+        });
+    if (!needsStaging(chunk)) return staged({}, nullptr);
+    stageOnHost(chunk, Staging::Kind::kPinned, sender(), std::move(staged));
   }
 
   void offer(const Chunk& chunk, Lease staging, const Exposed& exposed) {
@@ -158,14 +190,16 @@ class RelayChannel final : public StagedChannel {
     std::exchange(part.withInner, false) ? inner_->withdraw(part.chunk, finish) : finish();
   }
 
-  // The CPU channel must be given chunks in the order of their offers, as the pool grants them.
   void pullLarge(const Chunk& chunk, std::string_view locator, Done done) override {
-    if (!needsStaging(chunk)) return receive(chunk, nullptr, locator, done);
+    auto granted = inTurn(pulls_, [this, &chunk, locator = std::string(locator),
+                                   done = std::move(done)](const Error& error, Lease staging) {
+      if (!error && !chunk.abandoned) return receive(chunk, std::move(staging), locator, done);
+      staging.reset();
+      done(error ? error : makeError<CancelledError>());
+    });
+    if (!needsStaging(chunk)) return granted({}, nullptr);
     pool().acquire(chunk, {Staging::Kind::kPinned, chunk.place, chunk.length, receiver()},
-                   [this, &chunk, locator = std::string(locator), done = std::move(done)](
-                       const Error& error, Lease staging) {
-                     error ? done(error) : receive(chunk, std::move(staging), locator, done);
-                   });
+                   std::move(granted));
   }
 
   void receive(const Chunk& chunk, Lease staging, std::string_view locator, const Done& done) {
@@ -188,6 +222,9 @@ class RelayChannel final : public StagedChannel {
   const std::string deviceType_;
   InnerHost innerHost_;
   const std::unique_ptr<Channel> inner_;
+  // A CPU channel may need to pull chunks in the order in which they were exposed.
+  InOrder offers_;
+  InOrder pulls_;
   Parts outgoing_;
   Parts incoming_;
 };

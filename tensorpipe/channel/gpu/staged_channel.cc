@@ -81,7 +81,7 @@ void StagedChannel::abandon(const Chunk& /*chunk*/) {
 
 void StagedChannel::stageOnHost(const Chunk& chunk, Staging::Kind kind, const void* user,
                                 StagingPool::Granted staged) {
-  pool().acquireAfterFence(
+  pool().acquireWithFence(
       chunk, {kind, chunk.place, chunk.length, user},
       [this, &chunk, staged = std::move(staged)](const Error& error, Lease lease) {
         if (error) return staged(error, nullptr);
