@@ -1,12 +1,11 @@
 #include <tensorpipe/gpu/shareable.h>
 
-#include <thread>
-
 #include <tensorpipe/common/errors.h>
 #include <tensorpipe/gpu/copier.h>
+#include <tensorpipe/gpu/staging.h>
+#include <tensorpipe/gpu/tuning.h>
 #include <tensorpipe/gpu/waiter.h>
 #include <tensorpipe/loop/engine.h>
-#include <tensorpipe/loop/errands.h>
 #include <tensorpipe/share/medium.h>
 
 namespace tensorpipe::gpu {
@@ -84,16 +83,68 @@ class GpuMedium final : public share::Medium {
   Buffer (*const wrap_)(void*);
 };
 
-Error copyAndWait(const Place& place, std::span<const Copy> copies) {
-  std::shared_ptr<Queue> queue;
-  if (Error error = runtimeOf(place).borrowQueue(place.device, queue)) return error;
-  // Even after a refusal, the copies before it are running.
-  Error refused = queue->copyEach(copies);
-  for (bool idle = false; !idle; std::this_thread::yield()) {
-    if (Error error = queue->query(idle)) return error;
+// A copy between the host and a GPU, slice by slice through pinned memory. Two slices are under
+// way, so that the host's part of one overlaps the GPU's part of the other. Each holds this object.
+class StagedCopy : public std::enable_shared_from_this<StagedCopy> {
+ public:
+  StagedCopy(loop::Engine& engine, const Chunk& source, const Chunk& target, Done done)
+      : engine_(engine),
+        source_(source),
+        target_(target),
+        upwards_(target.place.accelerator != nullptr),
+        onGpu_(upwards_ ? target_ : source_),
+        gpuLeft_(onGpu_.pieces),
+        hostLeft_(upwards_ ? source_.pieces : target_.pieces),
+        done_(std::move(done)) {}
+
+  void start() {
+    for (int lane = 0; lane < kLanes; lane++) next({});
   }
-  return refused;
-}
+
+ private:
+  static constexpr int kLanes = 2;
+
+  void next(const Error& previous) {
+    if (!error_) error_ = target_.abandoned ? makeError<CancelledError>() : previous;
+    if (error_ || gpuLeft_.atEnd()) {
+      if (++lanesEnded_ == kLanes) done_(error_);
+      return;
+    }
+    const Chunk slice = cutChunk(onGpu_, gpuLeft_, tuning::kWireChunkBytes, 0);
+    const Cursor host = hostLeft_;
+    hostLeft_.skip(slice.length);
+    engine_.service<StagingPool>().acquire(
+        target_, {Staging::Kind::kPinned, slice.place, slice.length, kBriefUser},
+        [self = shared_from_this(), slice, host](const Error& error, Lease staging) {
+          error ? self->next(error) : self->move(slice, host, std::move(staging));
+        });
+  }
+
+  void move(const Chunk& slice, Cursor host, Lease staging) {
+    char* const view = staging->view;
+    if (upwards_) host.drain(staging->host, slice.length);
+    Done finish = [self = shared_from_this(), host, length = slice.length,
+                   staging = std::move(staging)](const Error& error) mutable {
+      if (!error && !self->upwards_) host.fill(staging->host, length);
+      staging.reset();
+      self->next(error);
+    };
+    Copier& copier = engine_.service<Copier>();
+    upwards_ ? copier.scatter(slice, view, std::move(finish))
+             : copier.gather(slice, view, std::move(finish));
+  }
+
+  loop::Engine& engine_;
+  const Chunk source_;
+  const Chunk& target_;
+  const bool upwards_;
+  const Chunk& onGpu_;
+  Cursor gpuLeft_;
+  Cursor hostLeft_;
+  const Done done_;
+  Error error_;
+  int lanesEnded_ = 0;
+};
 
 }  // namespace
 
@@ -102,23 +153,20 @@ bool offerShareableMemory(const char* deviceType, Runtime& (*runtime)(), Buffer 
   return true;
 }
 
-void copyLent(loop::Engine& engine, const Place& source, const std::vector<iovec>& pieces,
-              const Chunk& target, Done done) {
-  const bool bothOnGpus = source.accelerator != nullptr && target.place.accelerator != nullptr;
-  if (bothOnGpus && source.accelerator != target.place.accelerator) {
-    return done(describe<RouteError>("a lent tensor cannot be copied to another vendor's GPU"));
-  }
-  auto start = [&engine, source, place = target.place, copies = pairUp(target.pieces, pieces),
-                done = std::move(done)](const Error& error) mutable {
+void copyLent(loop::Engine& engine, Chunk source, const Chunk& target, Done done) {
+  auto start = [&engine, source = std::move(source), &target,
+                done = std::move(done)](const Error& error) {
     if (error) return done(error);
-    if (source == place) return engine.service<Copier>().copy(place, std::move(copies), done);
-    // A copy to or from pageable memory holds up the thread that starts it.
-    const auto result = std::make_shared<Error>();
-    const Place gpu = place.accelerator != nullptr ? place : source;
-    const Error refused = engine.service<loop::Errands>().run(
-        [result, gpu, copies = std::move(copies)] { *result = copyAndWait(gpu, copies); },
-        [result, done] { done(*result); });
-    if (refused) done(refused);
+    if (source.place.accelerator == nullptr || target.place.accelerator == nullptr) {
+      return std::make_shared<StagedCopy>(engine, source, target, done)->start();
+    }
+    if (source.place.accelerator != target.place.accelerator) {
+      return done(describe<RouteError>("a lent tensor cannot be copied to another vendor's GPU"));
+    }
+    Copier& copier = engine.service<Copier>();
+    std::vector<Copy> copies = pairUp(target.pieces, source.pieces);
+    source.place == target.place ? copier.copy(target.place, std::move(copies), done)
+                                 : copier.copyAcross(target.place, std::move(copies), done);
   };
   engine.service<Waiter>().afterFence(target, std::move(start));
 }

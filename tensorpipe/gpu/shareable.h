@@ -1,8 +1,6 @@
 // Shareable memory on a GPU, from the driver's virtual memory API.
 #pragma once
 
-#include <vector>
-
 #include <tensorpipe/gpu/runtime.h>
 
 namespace tensorpipe::gpu {
@@ -13,8 +11,7 @@ TP_API bool offerShareableMemory(const char* deviceType, Runtime& (*runtime)(),
                                  Buffer (*wrap)(void* data));
 
 // Copies lent memory to the target's pieces, after the target's fence. At least one of the two is
-// on a GPU. Both stay valid until `done`.
-void copyLent(loop::Engine& engine, const Place& source, const std::vector<iovec>& pieces,
-              const Chunk& target, Done done);
+// on a GPU. The target, and the memory of both, stay valid until `done`.
+void copyLent(loop::Engine& engine, Chunk source, const Chunk& target, Done done);
 
 }  // namespace tensorpipe::gpu

@@ -38,7 +38,7 @@ struct TP_API Activity {
 
 // Calls back once for each send and receive of this process that is queued from now on, when it is
 // done. Calls never overlap. They hold up the pipe's context, so they should be short; they must
-// not throw or make blocking calls of this library. A forked child inherits no subscription.
+// not throw, or use a context or a pipe. A forked child inherits no subscription.
 class TP_API Subscription {
  public:
   using Callback = std::function<void(const Activity&)>;

@@ -90,7 +90,8 @@ Error ChromeFile::open(const std::string& path) {
 }
 
 void ChromeFile::add(const Activity& activity) {
-  if (error_) return;
+  // What was withdrawn moved nothing, and a caller that polls makes one such record a try.
+  if (error_ || activity.error.isOfType<CancelledError>()) return;
   text_.clear();
   Row& row = rowFor(activity);
   const Activity::Time start = std::max(activity.started, row.busyUntil);
@@ -130,8 +131,9 @@ ChromeFile::Row& ChromeFile::rowFor(const Activity& activity) {
   // Viewers take a row for a thread. These numbers are above any real thread's.
   constexpr unsigned kFirstRow = 1U << 22;
   rows.push_back({kFirstRow + rowsMade_++, {}});
-  addName("thread_name", rows.back().id,
-          (isSend(activity) ? "to " : "from ") + printable(activity.remoteName));
+  std::string name = isSend(activity) ? "to " : "from ";
+  name += activity.remoteName.empty() ? "the listener" : printable(activity.remoteName);
+  addName("thread_name", rows.back().id, name);
   return rows.back();
 }
 

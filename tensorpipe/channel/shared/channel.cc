@@ -116,21 +116,20 @@ void SharedChannel::makeViews(const Chunk& chunk, const Claim& claim,
 }
 
 void SharedChannel::copy(const Chunk& chunk, const Sources& sources, Done done) {
-  std::vector<iovec> from;
-  from.reserve(sources->size());
+  const Import& first = *sources->front().import;
+  Chunk from{.length = chunk.length, .place = {first.medium().accelerator(), first.device().index}};
+  from.pieces.reserve(sources->size());
   for (const Source& source : *sources) {
-    from.push_back({source.data, chunk.pieces[from.size()].iov_len});
+    from.pieces.push_back({source.data, chunk.pieces[from.pieces.size()].iov_len});
   }
   Done finish = [sources, done = std::move(done)](const Error& error) {
     sources->clear();
     done(error);
   };
-
-  const Import& first = *sources->front().import;
-  if (const Place place{first.medium().accelerator(), first.device().index};
-      place.accelerator != nullptr || chunk.place.accelerator != nullptr) {
-    return gpu::copyLent(host_.engine(), place, from, chunk, std::move(finish));
+  if (from.place.accelerator != nullptr || chunk.place.accelerator != nullptr) {
+    return gpu::copyLent(host_.engine(), std::move(from), chunk, std::move(finish));
   }
+
   const bool streaming = chunk.length >= tuning::kStreamingBytes;
   const auto copySlice = [streaming](Pieces targets, Pieces origins) {
     for (size_t i = 0; i < targets.size(); i++) {
@@ -144,7 +143,7 @@ void SharedChannel::copy(const Chunk& chunk, const Sources& sources, Done done) 
     }
     return Error();
   };
-  pulls_.run(chunk, addressesOf(from), copySlice, std::move(finish));
+  pulls_.run(chunk, addressesOf(from.pieces), copySlice, std::move(finish));
 }
 
 Error SharedChannel::onNote(std::string_view bytes) {

@@ -1,0 +1,1 @@
+tp_add_program(lend_perf main.cc)
