@@ -22,8 +22,8 @@ function(tp_configure_target target)
     # It wrongly warns of "text" + std::string in C++20.
     list(APPEND warnings -Wno-restrict)
   endif()
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD)
-    # It takes the included source files for headers.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # It takes the source files of a unity build for headers.
     list(APPEND warnings -Wno-subobject-linkage)
   endif()
   if(TP_WARNINGS_AS_ERRORS)
@@ -33,13 +33,18 @@ function(tp_configure_target target)
 endfunction()
 
 # Compiles every .cc file of the given folders, which are relative to the caller's, into a target.
-# With CMAKE_UNITY_BUILD, each folder is one translation unit.
+# Each folder, or several joined by +, is one translation unit unless CMAKE_UNITY_BUILD is off. That
+# takes a third of the time, and lets the compiler inline along a message's whole path.
 function(tp_add_folders target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  foreach(folder ${ARGN})
-    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  foreach(folders ${ARGN})
+    string(REPLACE + "/*.cc;" patterns ${folders}/*.cc)
+    file(GLOB sources CONFIGURE_DEPENDS ${patterns})
     target_sources(${target} PRIVATE ${sources})
-    string(MAKE_C_IDENTIFIER ${folder} group)
+    string(MAKE_C_IDENTIFIER ${folders} group)
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()

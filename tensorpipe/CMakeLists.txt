@@ -1,13 +1,13 @@
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-set(folders common os loop wire trace share gpu core
+set(folders common os loop+wire+core trace share gpu
   transport transport/uv channel channel/basic channel/gpu channel/mpt channel/shared channel/xth)
 if(TP_ENABLE_SHM)
   list(APPEND folders transport/shm)
 endif()
 if(TP_ENABLE_IBV)
-  list(APPEND folders transport/ibv channel/rdma channel/gdr)
+  list(APPEND folders transport/ibv channel/rdma)
 endif()
 if(TP_ENABLE_CMA)
   list(APPEND folders channel/cma)

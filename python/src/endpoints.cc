@@ -44,7 +44,7 @@ Connection dial(const std::string& url, py::handle timeout) {
     withoutGil([&] { outcome = pipe->awaitEstablished(deadline.slice(tuning::kWaitSlice)); });
     if (outcome.ok()) return {pipe};
     checkInterrupts();
-    if (outcome.timedOut() && pipe->info().state == "connecting") {
+    if (outcome.timedOut()) {
       if (deadline.passed()) raise(PyExc_TimeoutError, "timed out waiting for the handshake");
     } else if (!pipe->info().transport.empty()) {
       // A peer that answered and has already gone may have left messages to read.
@@ -168,8 +168,7 @@ Acceptor::Acceptor(const std::string& url, bool withoutKey) {
   std::exception_ptr failure;
   withoutGil([&] {
     try {
-      listener_ =
-          process.listen({url}, withoutKey ? ListenerOptions().withoutKey() : ListenerOptions());
+      listener_ = withoutKey ? process.listenWithoutKey({url}) : process.listen({url});
     } catch (const std::exception&) {
       failure = std::current_exception();
     }

@@ -106,7 +106,7 @@ class TP_API RouteError final : public DescribedError {
   using DescribedError::DescribedError;
 };
 
-// A blocking call or a handshake ran out of time.
+// A blocking call ran out of time.
 class TP_API TimeoutError final : public DescribedError {
  public:
   using DescribedError::DescribedError;

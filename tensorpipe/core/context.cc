@@ -23,12 +23,11 @@ void Context::registerChannel(int64_t priority, std::string channel,
 }
 
 std::shared_ptr<Listener> Context::listen(const std::vector<std::string>& urls) {
-  return listen(urls, ListenerOptions());
+  return core::Access::makeHandle<Listener>(state_->listen(urls, /*withoutKey=*/false));
 }
 
-std::shared_ptr<Listener> Context::listen(const std::vector<std::string>& urls,
-                                          ListenerOptions opts) {
-  return core::Access::makeHandle<Listener>(state_->listen(urls, opts));
+std::shared_ptr<Listener> Context::listenWithoutKey(const std::vector<std::string>& urls) {
+  return core::Access::makeHandle<Listener>(state_->listen(urls, /*withoutKey=*/true));
 }
 
 std::shared_ptr<Pipe> Context::connect(const std::string& url, PipeOptions opts) {

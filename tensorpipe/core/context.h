@@ -62,20 +62,6 @@ class TP_API PipeOptions {
   std::string remoteName_;
 };
 
-class TP_API ListenerOptions {
- public:
-  // Lets anybody in who can reach the address, whatever key the context has.
-  ListenerOptions&& withoutKey() && {
-    withoutKey_ = true;
-    return std::move(*this);
-  }
-
- private:
-  friend class core::ContextState;
-
-  bool withoutKey_ = false;
-};
-
 // Owns the backends, and the engine that runs its pipes and listeners. Its callbacks never overlap.
 class TP_VISIBLE Context final {
  public:
@@ -96,8 +82,8 @@ class TP_VISIBLE Context final {
   // Binds each URL, such as "uv://0.0.0.0:5000" or "shm://name". Throws std::invalid_argument for
   // a bad URL, and std::runtime_error if it cannot be bound.
   TP_API std::shared_ptr<Listener> listen(const std::vector<std::string>& urls);
-  TP_API std::shared_ptr<Listener> listen(const std::vector<std::string>& urls,
-                                          ListenerOptions opts);
+  // Lets anybody in who can reach the address, whatever key the context has.
+  TP_API std::shared_ptr<Listener> listenWithoutKey(const std::vector<std::string>& urls);
 
   // Returns at once. Any failure, a bad URL too, is the error of the pipe's operations.
   TP_API std::shared_ptr<Pipe> connect(const std::string& url, PipeOptions opts = PipeOptions());
@@ -117,15 +103,21 @@ class TP_VISIBLE Context final {
   const std::shared_ptr<core::ContextState> state_;
 };
 
-// A context with every backend at a sensible priority; the GPU ones if the program includes their
-// header. Given no key, each of its listeners makes one, which its URL carries.
-TP_API std::shared_ptr<Context> makeContext(ContextOptions opts = ContextOptions());
-
 namespace detail {
+
+TP_API std::shared_ptr<Context> makeDefaultContext(ContextOptions opts);
 
 // Has makeContext call `registerBackends`. tensorpipe_cuda.h and tensorpipe_hip.h use it.
 TP_API bool addDefaultBackends(void (*registerBackends)(Context&));
 
 }  // namespace detail
+
+// A context with every backend at a sensible priority; the GPU ones if the program includes their
+// header. Given no key, each of its listeners makes one, which its URL carries.
+// It is a template so that a makeContext of the program's own is preferred.
+template <class = void>
+std::shared_ptr<Context> makeContext(ContextOptions opts = ContextOptions()) {
+  return detail::makeDefaultContext(std::move(opts));
+}
 
 }  // namespace tensorpipe

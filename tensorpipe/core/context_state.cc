@@ -71,9 +71,8 @@ Error ContextState::start() {
   return closed_ ? makeError<ContextClosedError>() : engine_->start();
 }
 
-std::string ContextState::keyOfListener(std::string& keyInUrl,
-                                        const ListenerOptions& options) const {
-  if (options.withoutKey_) {
+std::string ContextState::keyOfListener(std::string& keyInUrl, bool withoutKey) const {
+  if (withoutKey) {
     if (keyInUrl.empty()) return {};
     throw std::invalid_argument("a listener without a key cannot have ?key= in its URL");
   }
@@ -84,8 +83,19 @@ std::string ContextState::keyOfListener(std::string& keyInUrl,
   return keyInUrl.empty() ? key_ : keyInUrl;
 }
 
+std::shared_ptr<transport::Listener> ContextState::bind(const Transport& transport,
+                                                        const std::string& address) {
+  try {
+    return transport.context->listen(address);
+  } catch (const std::runtime_error&) {
+    // A listener that has just been closed keeps its address until the engine gets to it.
+    engine_->call([] {});
+    return transport.context->listen(address);
+  }
+}
+
 std::shared_ptr<ListenerState> ContextState::listen(const std::vector<std::string>& urls,
-                                                    const ListenerOptions& options) {
+                                                    bool withoutKey) {
   if (engine_->inherited()) throwIf<std::runtime_error>(inheritedError());
   ListenerState::Plan plan{backends()};
   for (const std::string& text : urls) {
@@ -97,9 +107,9 @@ std::shared_ptr<ListenerState> ContextState::listen(const std::vector<std::strin
       throw std::invalid_argument("the URLs of one listener must have the same key");
     }
     if (!url.key.empty()) plan.keyInUrl = url.key;
-    plan.sockets.emplace_back(transport, transport->context->listen(url.address));
+    plan.sockets.emplace_back(transport, bind(*transport, url.address));
   }
-  plan.key = keyOfListener(plan.keyInUrl, options);
+  plan.key = keyOfListener(plan.keyInUrl, withoutKey);
   if (Error error = start(); !error.isOfType<ContextClosedError>())
     throwIf<std::runtime_error>(error);
   auto listener = std::make_shared<ListenerState>(shared_from_this(), std::move(plan));
@@ -141,11 +151,12 @@ void ContextState::join() {
 
 void ContextState::closeOnEngine() {
   closing_ = true;
+  // First, as a pipe's last flush may still open a door for its lanes.
+  for (const auto& [address, member] : members_) member->close();
   doorkeeper_.closeAll();
   for (const RouteSpec& route : backends()->routes()) {
     for (const auto& listener : route.context->listeners()) listener->close();
   }
-  for (const auto& [address, member] : members_) member->close();
   if (members_.empty()) engine_->stop();
 }
 

@@ -33,8 +33,7 @@ class ContextState final : public std::enable_shared_from_this<ContextState> {
   }
 
   std::shared_ptr<const Backends> backends() const;
-  std::shared_ptr<ListenerState> listen(const std::vector<std::string>& urls,
-                                        const ListenerOptions& options);
+  std::shared_ptr<ListenerState> listen(const std::vector<std::string>& urls, bool withoutKey);
   std::shared_ptr<PipeState> connect(const std::string& url, const PipeOptions& options);
   void close();
   void join();
@@ -54,7 +53,8 @@ class ContextState final : public std::enable_shared_from_this<ContextState> {
 
  private:
   Error start();
-  std::string keyOfListener(std::string& keyInUrl, const ListenerOptions& options) const;
+  std::string keyOfListener(std::string& keyInUrl, bool withoutKey) const;
+  std::shared_ptr<transport::Listener> bind(const Transport& transport, const std::string& address);
   void closeOnEngine();
 
   const std::shared_ptr<loop::Engine> engine_ = std::make_shared<loop::Engine>();

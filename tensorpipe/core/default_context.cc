@@ -33,7 +33,7 @@ bool detail::addDefaultBackends(RegisterBackends registerBackends) {
   return false;
 }
 
-std::shared_ptr<Context> makeContext(ContextOptions opts) {
+std::shared_ptr<Context> detail::makeDefaultContext(ContextOptions opts) {
   auto context = core::Access::makeHandle<Context>(std::move(opts));
   core::Access::stateOf(*context).makeKeys();
   context->registerTransport(0, "uv", transport::uv::create());

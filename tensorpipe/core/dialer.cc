@@ -121,7 +121,12 @@ void Dialer::setUp(Knock& knock, const Transport& transport) {
   });
 }
 
-void Dialer::finish(const Error& error) {
+void Dialer::finish(const Error& cause) {
+  // To a caller, TimeoutError means that the call may be repeated.
+  const Error error = cause.isOfType<TimeoutError>()
+                          ? describe<PeerLostError>("connecting to ", printable(request_.address),
+                                                    ": ", cause.what())
+                          : cause;
   first_.reset();
   upgrade_.reset();
   Handshake result = std::move(result_);

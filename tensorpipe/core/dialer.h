@@ -64,7 +64,7 @@ class Dialer {
   void tryNextUpgrade();
   void passOver(const std::string& name, std::string reason);
   void setUp(Knock& knock, const Transport& transport);
-  void finish(const Error& error);
+  void finish(const Error& cause);
 
   loop::Engine& engine_;
   const Limits limits_;

@@ -31,8 +31,9 @@ Error Exposures::onRequest(const wire::Request& request, Op* op) {
     load.pace.chunkBytes =
         std::max(load.pace.chunkBytes, (load.whole.length >> wire::kChunkNumberBits) + 1);
   }
+  // Otherwise an earlier load's step exposes this one, which keeps their offers in order.
+  if (route->waitingLoads.empty()) mark(request.load);
   route->waitingLoads.push(request.load);
-  mark(request.load);
   return {};
 }
 

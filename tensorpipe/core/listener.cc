@@ -54,11 +54,8 @@ const std::string& Listener::address(const std::string& transport) const {
 }
 
 std::string Listener::url(const std::string& transport) const {
-  return core::Url{transport, address(transport), state_->keyInUrl()}.toString();
-}
-
-std::string Listener::url() const {
-  return url(state_->firstTransport());
+  const std::string& scheme = transport.empty() ? state_->firstTransport() : transport;
+  return core::Url{scheme, address(scheme), state_->keyInUrl()}.toString();
 }
 
 void Listener::close() {

@@ -42,9 +42,8 @@ class TP_VISIBLE Listener final {
   TP_API const std::string& address(const std::string& transport) const;
 
   // What to pass to connect. It carries the key, if that came in a URL or the listener made it.
-  TP_API std::string url(const std::string& transport) const;
-  // The same for the first URL that listen was given.
-  TP_API std::string url() const;
+  // With no transport named, it is for the first URL that listen was given.
+  TP_API std::string url(const std::string& transport = {}) const;
 
   TP_API void close();
 

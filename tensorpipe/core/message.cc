@@ -51,6 +51,7 @@ Error OwnedMessage::allocate(const Descriptor& descriptor) {
   tensors.resize(descriptor.tensors.size());
   for (size_t index = 0; index < tensors.size(); index++) {
     tensors[index].length = descriptor.tensors[index].length;
+    tensors[index].targetDevice = descriptor.tensors[index].targetDevice;
     tensors[index].buffer = CpuBuffer{take(tensors[index].length)};
   }
   return {};

@@ -156,7 +156,9 @@ void Operation::drop() {
     engine.call([&] {
       if (!op.done() && !op.target().withdraw(op)) op.target().close();
     });
-    if (!engine.heldByThisThread()) runEngineFor(op, nullptr, kForever);
+    const auto isDone = [&op] { return op.done(); };
+    engine.heldByThisThread() ? engine.runWithoutCallbacks(loop::Condition(&isDone))
+                              : void(runEngineFor(op, nullptr, kForever));
   }
   detach(nullptr);
 }

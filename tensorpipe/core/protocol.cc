@@ -174,6 +174,7 @@ void Protocol::close() {
   if (error_) return;
   // What can leave now still does.
   flush(tuning::kInlineMessageBytes);
+  if (stream_ && !error_) stream_->markClosed();
   stop(makeError<PipeClosedError>(), "");
 }
 

@@ -60,7 +60,7 @@ void Protocol::receive() {
   }
   if (reader.ended()) {
     const Error& cause = stream_->readError();
-    endInput(cause.isOfType<EOFError>()
+    endInput(cause.isOfType<EOFError>() && !stream_->closedInOrder()
                  ? describe<PeerLostError>("eof: the peer went away without closing the pipe")
                  : cause);
   }

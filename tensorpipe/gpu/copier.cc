@@ -73,7 +73,9 @@ void Copier::advance(Line& line, const std::shared_ptr<Job>& job) {
   next = next.first(
       std::min(next.size(), batch ? tuning::kCopiesPerLaunch : tuning::kSingleCopiesPerTurn));
   job->started += next.size();
-  const Error refused = batch ? job->queue->copyBatch(next) : job->queue->copyEach(next);
+  const Error refused = batch           ? job->queue->copyBatch(next)
+                        : job->mayBatch ? job->queue->copyEach(next)
+                                        : job->queue->copyAcross(next);
   // Even after a refusal, the copies before it are running.
   engine_.service<Waiter>().until(
       [queue = job->queue.get()](bool& idle) { return queue->query(idle); },

@@ -1,6 +1,7 @@
 #include <tensorpipe/gpu/reclaimer.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include <tensorpipe/common/log.h>
 #include <tensorpipe/gpu/tuning.h>
@@ -8,6 +9,40 @@
 #include <tensorpipe/os/system.h>
 
 namespace tensorpipe::gpu {
+
+namespace {
+
+// Stands in where the runtime has no event for a whole device. Its thread waits in a call that
+// holds up no other, and is left behind if the device stays stalled.
+class DeviceWait final : public Event {
+ public:
+  explicit DeviceWait(const Place& place) : place_(place) {}
+  ~DeviceWait() override {
+    if (thread_.joinable()) *over_ ? thread_.join() : thread_.detach();
+  }
+
+  Error record(void* /*stream*/) override { return recordWholeDevice(); }
+
+  Error recordWholeDevice() override {
+    const auto wait = [place = place_, over = over_] {
+      runtimeOf(place).synchronizeDevice(place.device);
+      *over = true;
+    };
+    return os::startThread("tp-gpu-wait", wait, thread_);
+  }
+
+  Error query(bool& passed) override {
+    passed = *over_;
+    return {};
+  }
+
+ private:
+  const Place place_;
+  const std::shared_ptr<std::atomic<bool>> over_ = std::make_shared<std::atomic<bool>>(false);
+  std::thread thread_;
+};
+
+}  // namespace
 
 struct Reclaimer::Leftovers {
   std::mutex mutex;
@@ -52,15 +87,17 @@ bool Reclaimer::attempt(Batch& batch, bool hurry) {
   const bool fresh = !batch.mark;
   if (fresh &&
       (runtime.borrowEvent(batch.place.device, batch.mark) || batch.mark->recordWholeDevice())) {
-    // This waits too, but holds up no other thread.
-    runtime.synchronizeDevice(batch.place.device);
-  } else {
-    bool passed = false;
-    if (!batch.mark->query(passed) && !passed) return false;
-    if (!fresh && !hurry && loop::Clock::now() < batch.patientUntil) {
-      batch.mark.reset();
-      return false;
-    }
+    batch.mark = std::make_shared<DeviceWait>(batch.place);
+    // It cannot tell a device that is idle from one that made progress.
+    batch.patient = false;
+    if (batch.mark->recordWholeDevice()) batch.mark.reset();
+    return false;
+  }
+  bool passed = false;
+  if (!batch.mark->query(passed) && !passed) return false;
+  if (!fresh && !hurry && batch.patient && loop::Clock::now() < batch.patientUntil) {
+    batch.mark.reset();
+    return false;
   }
   for (const auto& release : batch.releases) release();
   return true;
@@ -77,6 +114,7 @@ void Reclaimer::work() {
     std::list<Batch> taken = std::exchange(batches_, {});
     lock.unlock();
     taken.remove_if([&](Batch& batch) { return attempt(batch, hurry); });
+    behind_ = !taken.empty() && loop::Clock::now() >= taken.front().patientUntil;
     if (!taken.empty()) std::this_thread::sleep_for(tuning::kReclaimInterval);
     lock.lock();
     batches_.splice(batches_.begin(), taken);

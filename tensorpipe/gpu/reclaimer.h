@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -21,11 +22,14 @@ class Reclaimer {
   ~Reclaimer();
 
   void add(const Place& place, std::function<void()> release);
+  // Whether a release has waited for longer than a device that makes progress would need.
+  bool isBehind() const { return behind_; }
 
  private:
   struct Batch {
     Place place;
     loop::Deadline patientUntil;
+    bool patient = true;
     std::vector<std::function<void()>> releases;
     std::shared_ptr<Event> mark;
   };
@@ -37,6 +41,7 @@ class Reclaimer {
   std::mutex mutex_;
   std::condition_variable wanted_;
   std::list<Batch> batches_;
+  std::atomic<bool> behind_ = false;
   bool stopping_ = false;
   std::thread thread_;
 };

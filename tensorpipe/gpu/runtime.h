@@ -69,8 +69,10 @@ class Queue {
  public:
   virtual ~Queue() = default;
 
-  // Starts the copies, one call each. They may be between any two places.
+  // Starts the copies, one call each, between the host and memory that its device can address.
   virtual Error copyEach(std::span<const Copy> copies) = 0;
+  // The same between any two places of this process.
+  virtual Error copyAcross(std::span<const Copy> copies) { return copyEach(copies); }
   // Starts at most tuning::kCopiesPerLaunch copies in one launch. The queue must be idle, and its
   // device able to address both ends of each.
   virtual Error copyBatch(std::span<const Copy> copies) = 0;

@@ -13,13 +13,14 @@ namespace {
 
 class GpuRegion final : public share::Region {
  public:
-  GpuRegion(Runtime& runtime, int device, Range range)
-      : runtime_(runtime), device_(device), range_(range) {}
+  GpuRegion(Runtime& runtime, int device, Range range, bool own)
+      : runtime_(runtime), device_(device), range_(range), own_(own) {}
 
   ~GpuRegion() override {
     // A forked child cannot use the driver.
     if (generation_ != os::forkGeneration()) return;
-    runtime_.synchronizeDevice(device_);
+    // Work on a peer's memory was waited for when its last view went.
+    if (own_) runtime_.synchronizeDevice(device_);
     runtime_.unmapShareable(device_, range_);
   }
 
@@ -31,6 +32,7 @@ class GpuRegion final : public share::Region {
   Runtime& runtime_;
   const int device_;
   const Range range_;
+  const bool own_;
 };
 
 class GpuMedium final : public share::Medium {
@@ -41,7 +43,7 @@ class GpuMedium final : public share::Medium {
                std::shared_ptr<share::Region>& region) override {
     Range range;
     if (Error error = runtime_().createShareable(device, size, range, handle)) return error;
-    region = std::make_shared<GpuRegion>(runtime_(), device, range);
+    region = std::make_shared<GpuRegion>(runtime_(), device, range, /*own=*/true);
     return {};
   }
 
@@ -49,7 +51,7 @@ class GpuMedium final : public share::Medium {
              std::shared_ptr<share::Region>& region) override {
     Range range;
     if (Error error = runtime_().importShareable(device, handle, size, range)) return error;
-    region = std::make_shared<GpuRegion>(runtime_(), device, range);
+    region = std::make_shared<GpuRegion>(runtime_(), device, range, /*own=*/false);
     return {};
   }
 

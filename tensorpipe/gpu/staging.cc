@@ -142,14 +142,18 @@ Error StagingPool::tryAcquire(const Request& request, Lease& lease) {
 
 // Returns whether `size` more bytes now fit under the cap.
 bool StagingPool::makeRoom(const Request& request, size_t size) {
-  const size_t cap =
-      onDevice(request.kind) ? tuning::kDeviceStagingBytes : tuning::kPinnedStagingBytes;
-  size_t total = size;
+  size_t total = 0;
   for (const Block& block : blocks_) {
     if (shareACap(block.madeFor, request)) total += block.staging->size;
   }
+  size_t cap = tuning::kPinnedStagingBytes;
+  if (onDevice(request.kind)) {
+    const size_t free = runtimeOf(request.place).freeMemory(request.place.device);
+    cap = std::min(tuning::kDeviceStagingBytes, (free + total) / tuning::kFreeMemoryDivisor);
+  }
+  total += size;
   discardIdle([&](const Block& block) {
-    if (total <= cap || !shareACap(block.madeFor, request)) return false;
+    if (total <= cap || !shareACap(block.madeFor, request) || !canBeFreed(block)) return false;
     total -= block.staging->size;
     return true;
   });
@@ -172,7 +176,7 @@ Lease StagingPool::lend(Block& block, const void* user) {
 
 void StagingPool::reconsider() {
   if (waiting_.empty() || std::exchange(serveScheduled_, true)) return;
-  engine_.defer([this] { serveWaiting(); });
+  engine_.post([this] { serveWaiting(); });
 }
 
 void StagingPool::serveWaiting() {
@@ -203,7 +207,7 @@ void StagingPool::expire() {
   bool more = false;
   discardIdle([&](const Block& block) {
     if (!onDevice(block.madeFor.kind)) return false;
-    const bool old = now - block.idleSince >= tuning::kDeviceStagingIdleTime;
+    const bool old = now - block.idleSince >= tuning::kDeviceStagingIdleTime && canBeFreed(block);
     more |= !old;
     return old;
   });
@@ -223,6 +227,12 @@ void StagingPool::discardIdle(Predicate predicate) {
     discard(block);
     return true;
   });
+}
+
+// Behind a stalled stream nothing is freed, and a buffer that is kept can at least be used again.
+bool StagingPool::canBeFreed(const Block& block) {
+  return block.staging->view == nullptr || block.madeFor.kind == Kind::kDeviceByDescriptor ||
+         !reclaimer_.isBehind();
 }
 
 void StagingPool::discard(const Block& block) {

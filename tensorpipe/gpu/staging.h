@@ -100,6 +100,7 @@ class StagingPool {
   Lease lend(Block& block, const void* user);
   void serveWaiting();
   void expire();
+  bool canBeFreed(const Block& block);
   void discard(const Block& block);
   template <class Predicate>
   void discardIdle(Predicate predicate);

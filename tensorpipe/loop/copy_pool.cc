@@ -60,7 +60,7 @@ CopyPool::~CopyPool() {
 }
 
 void CopyPool::run(size_t count, Slice slice, std::function<void(const Error&)> done) {
-  if (count == 0) return engine().defer([done = std::move(done)] { done({}); });
+  if (count == 0) return engine().post([done = std::move(done)] { done({}); });
   size_t helpers = 0;
   {
     const std::lock_guard lock(mutex_);
@@ -115,11 +115,7 @@ bool CopyPool::runOneSlice(std::unique_lock<std::mutex>& lock, size_t thread) {
   // The job's last owner is the engine, so what its functions hold is released there.
   auto finish = [job = std::move(job)] { job->done(job->error); };
   lock.unlock();
-  if (thread == kEngineThread) {
-    engine().defer(std::move(finish));
-  } else {
-    engine().post(std::move(finish));
-  }
+  engine().post(std::move(finish));
   lock.lock();
   return true;
 }

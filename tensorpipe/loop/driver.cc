@@ -68,6 +68,16 @@ bool Engine::turn() {
   return true;
 }
 
+void Engine::runWithoutCallbacks(Condition met) {
+  while (!met()) {
+    runInbox();
+    flushAll();
+    pollAll();
+    flushAll();
+    runEvents(Clock::now());
+  }
+}
+
 // What a batch of callbacks writes leaves together, unless the callbacks are slow.
 void Engine::runDeferred() {
   Clock::time_point outputSince;

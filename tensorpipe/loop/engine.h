@@ -42,7 +42,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void submit(Task& task);
   void submit(std::function<void()> function) { submit(Task::once(std::move(function))); }
 
-  // The same, but never on the calling thread. For the library's other threads.
+  // The same, but never inside this call.
   void post(std::function<void()> function) { post(Task::once(std::move(function))); }
 
   // Submits `first`, if any, and runs the engine until `met` or the deadline. Returns `met`.
@@ -64,9 +64,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // The holder only.
 
-  // Runs `task` after what is running now has returned, in order.
+  // Runs `task` after what is running now has returned, in order. It is for callbacks and what must
+  // follow them: a step that an operation waits for is posted instead.
   void defer(Task& task) { deferred_.push(task); }
   void defer(std::function<void()> function) { defer(Task::once(std::move(function))); }
+
+  // Runs all but the deferred tasks until `met`, for a callback that must wait.
+  void runWithoutCallbacks(Condition met);
 
   void noteCompletion() { completed_ = true; }
 

@@ -18,18 +18,6 @@ namespace tensorpipe::os {
 namespace {
 
 constexpr unsigned kUnlimited = std::numeric_limits<unsigned>::max();
-// "e" is close-on-exec, which C++ streams cannot ask for.
-constexpr const char* kReadMode = "re";
-
-std::istringstream contentsOf(const std::string& path) {
-  std::array<char, 4096> text{};
-  size_t length = 0;
-  if (FILE* file = std::fopen(path.c_str(), kReadMode)) {
-    length = std::fread(text.data(), 1, text.size(), file);
-    std::fclose(file);
-  }
-  return std::istringstream(std::string(text.data(), length));
-}
 
 // The quota of one control group in cores. No quota reads as "max" or -1.
 unsigned quotaOf(const std::string& group, bool unified) {
@@ -72,6 +60,19 @@ unsigned coresByAffinity() {
 }
 
 }  // namespace
+
+std::istringstream contentsOf(const std::string& path) {
+  std::string text;
+  // "e" is close-on-exec, which C++ streams cannot ask for.
+  if (FILE* file = std::fopen(path.c_str(), "re")) {
+    std::array<char, 4096> part{};
+    while (const size_t length = std::fread(part.data(), 1, part.size(), file)) {
+      text.append(part.data(), length);
+    }
+    std::fclose(file);
+  }
+  return std::istringstream(std::move(text));
+}
 
 unsigned usableCores() {
   // Read once, without a static's guard, which a fork could leave locked.

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <functional>
+#include <sstream>
 #include <string>
 #include <thread>
 
 #include <tensorpipe/common/error.h>
 
 namespace tensorpipe::os {
+
+// A file of /proc or /sys. Empty if it cannot be read.
+std::istringstream contentsOf(const std::string& path);
 
 // The cores that this process may really use, by its affinity mask and its control group's quota.
 unsigned usableCores();

@@ -26,6 +26,10 @@ class Stream {
   // How many bytes are worth reading before it is known where they belong.
   virtual size_t readAhead() const { return 4096; }
 
+  // Tells of an orderly close past the bytes, for when its last frame finds no room. Few can.
+  virtual void markClosed() {}
+  virtual bool closedInOrder() const { return false; }
+
   // Set only once everything that arrived has been read. EOFError if the other end went away.
   const Error& readError() const { return readError_; }
   const Error& writeError() const { return writeError_; }

@@ -24,7 +24,7 @@ endif()
 
 set(agent_sources agent.cc job.cc)
 
-add_library(framework SHARED ${agent_sources})
+add_library(framework SHARED ${agent_sources} classic_names.cc)
 target_include_directories(framework PUBLIC .)
 target_link_libraries(framework PRIVATE tensorpipe)
 if(WITH_CUDA)

@@ -58,7 +58,7 @@ CHILD_TEST(Handshake, APeerThatIgnoresTheLimitsFailsItsPipe) {
     return errorFromServer(wire::preamble() + framed(wire::Welcome{}) + frames, limits);
   };
   const std::string countless =
-      wire::encode(""s) + wire::encode(0U) + wire::encode(uint64_t{1} << 60);
+      wire::encode(uint8_t{0}) + wire::encode(0U) + wire::encode(uint64_t{1} << 60);
   EXPECT_ERROR(errorAfter(bytesOf({wire::Kind::kMessage, 101, 0})), ProtocolError, "metadataBytes");
   EXPECT_ERROR(errorAfter(bytesOf({wire::Kind::kMessage, 4, kGiB})), ProtocolError, "unreadBytes");
   EXPECT_ERROR(errorAfter(framed(wire::Kind::kMessage, countless, 0)), ProtocolError,

@@ -43,7 +43,7 @@ TEST_P(Keys, OnlyTheSameKeyGetsInAndEveryRouteStillWorks) {
     EXPECT_GT(routeOf(pipe->info(), path.route).sent.bytes, 0);
 
     // A client with a key does not trust a server that has none.
-    const auto open = server->listen({path.url}, ListenerOptions().withoutKey());
+    const auto open = server->listenWithoutKey({path.url});
     expectRefusal(*client, open->url(), *open);
     expectToGetIn(*keyed(""), open->url(), *open);
   });

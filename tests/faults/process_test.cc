@@ -193,6 +193,29 @@ CHILD_TEST(Process, NothingIsPutInTheFileSystem) {
   exitAtOnce();
 }
 
+// The handler runs after OpenSSL's own, and gives a dialler time to arrive.
+TEST(Process, AHandshakeDuringExitIsHarmless) {
+  if (kSanitized) GTEST_SKIP() << "it leaks its context on purpose";
+  runProcesses(
+      [](const Line& line) {
+        std::atexit([] { std::this_thread::sleep_for(200ms); });
+        const auto& context = *new std::shared_ptr(makeContext());
+        const auto listener = context->listen({"uv://127.0.0.1"});
+        line.say(listener->url());
+        acceptOne(*listener);
+        std::exit(0);
+      },
+      [](const Line& line) {
+        const auto context = makeContext();
+        const std::string url = line.hear();
+        EXPECT_OK(context->connect(url)->awaitEstablished(patience()));
+        waitUntil("the listener's process ends", [&] {
+          const Error error = context->connect(url)->awaitEstablished(patience()).error;
+          return static_cast<bool>(mentions(error.what(), "refused"));
+        });
+      });
+}
+
 TEST(Process, AForkedChildCanMakeItsOwnContext) {
   if (kSanitized) GTEST_SKIP() << "sanitizers allow no new thread after a fork with threads";
   runInProcess([] {

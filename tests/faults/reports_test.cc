@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <deque>
 #include <fstream>
 #include <sstream>
 
@@ -107,6 +109,32 @@ TEST(Logging, DecisionsAreLoggedOnRequestWithNoKeyAndNoRawPeerText) {
   const std::string log = outputOfASession(true);
   for (const char* words : {"shm", "cma", "key"}) EXPECT_TRUE(mentions(log, words));
   for (const char* words : {"hush", "\nforged", "\x1b"}) EXPECT_FALSE(mentions(log, words));
+}
+
+TEST(Reports, LoadsThatAreAskedForTogetherStayOnTheLanes) {
+  static constexpr size_t kMessages = 8;
+  const auto many = [](bool writes) {
+    return [writes](Side& side) {
+      std::deque<Parcel> parcels;
+      std::deque<Operation> operations;
+      for (size_t seed = 0; seed < kMessages; seed++) {
+        parcels.push_back(writes ? side.filled(kLarge, seed) : side.blank(kLarge, seed));
+      }
+      if (!writes) side.line.await("all are queued");
+      if (!writes) stopProcess(side.peerPid);
+      for (Parcel& parcel : parcels) {
+        operations.push_back(writes ? side.pipe->startSend(parcel.message())
+                                    : side.pipe->startRecvInto(parcel.message()));
+      }
+      if (writes) side.line.say("all are queued");
+      std::this_thread::sleep_for(20ms);
+      if (!writes) kill(side.peerPid, SIGCONT);
+      for (const Operation& operation : operations) EXPECT_OK(operation.wait(patience()));
+      const PipeInfo::Route lanes = routeOf(side.pipe->info(), "mpt");
+      EXPECT_EQ((writes ? lanes.sent : lanes.received).buffers, kMessages);
+    };
+  };
+  runSides(cpuPath("uv_mpt"), many(true), many(false));
 }
 
 }  // namespace

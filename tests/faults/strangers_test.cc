@@ -96,7 +96,8 @@ CHILD_TEST(Strangers, AServerThatSaysNothingFailsThePipeInTime) {
   const Completion written;
   const auto pipe = context->connect(server.url());
   pipe->write({}, written);
-  EXPECT_ERROR(written, TimeoutError, "handshake");
+  EXPECT_ERROR(written, PeerLostError, "handshake");
+  EXPECT_ERROR(pipe->send({}, 1s), PeerLostError, "127.0.0.1:");
 }
 
 }  // namespace

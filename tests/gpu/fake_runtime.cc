@@ -207,10 +207,11 @@ class Fake final : public FakeRuntime {
 
   char* bytesOf(const void* memory) override { return translate(memory, 1, std::nullopt); }
 
-  void failCall(const std::string& call, size_t successes) override {
+  void failCall(const std::string& call, size_t successes, size_t failures) override {
     const std::lock_guard lock(mutex_);
     failing_ = call;
     successes_ = successes;
+    failures_ = failures;
   }
 
  private:
@@ -302,10 +303,10 @@ class Fake final : public FakeRuntime {
 
   Error failure(const std::string& call) {
     const std::lock_guard lock(mutex_);
-    if (call.empty() || call != failing_) return {};
-    if (successes_ == 0) return describe<RouteError>(call, " was made to fail");
-    successes_--;
-    return {};
+    if (call.empty() || call != failing_ || failures_ == 0) return {};
+    if (successes_ > 0) return successes_--, Error();
+    failures_--;
+    return describe<RouteError>(call, " was made to fail");
   }
 
   FakeStream& streamOf(void* stream) {
@@ -415,6 +416,7 @@ class Fake final : public FakeRuntime {
   FakeStream nullStream_{0};
   std::string failing_;
   size_t successes_ = 0;
+  size_t failures_ = 0;
 };
 
 }  // namespace

@@ -54,9 +54,9 @@ class FakeRuntime : public gpu::Runtime {
   virtual void synchronize(void* stream) = 0;
   // Where a test, or work on a stream, can touch the bytes of device memory.
   virtual char* bytesOf(const void* memory) = 0;
-  // Makes the call of gpu::Runtime with this name fail, after `successes` more, until `call` is
-  // changed.
-  virtual void failCall(const std::string& call, size_t successes = 0) = 0;
+  // Makes the call of gpu::Runtime with this name fail, after `successes` more.
+  virtual void failCall(const std::string& call, size_t successes = 0,
+                        size_t failures = SIZE_MAX) = 0;
 };
 
 // Its device type is "cuda". A forked child gets a new one.

@@ -7,6 +7,7 @@
 #include <tensorpipe/gpu/tuning.h>
 #include <tests/gpu/fake_runtime.h>
 #include <tests/gpu/gpu.h>
+#include <tests/support/usage.h>
 
 namespace tensorpipe::test {
 namespace {
@@ -230,6 +231,50 @@ TEST(FakeGpu, OneStagingBufferIsEnoughWhicheverStreamIsReadyFirst) {
     runSides(gpuPath(name), body(true), body(false),
              {.beforeFirst = failing("pin", 1), .beforeSecond = failing("pin", 1)});
   }
+}
+
+TEST(FakeGpu, StagingLeavesMostOfTheFreeMemory) {
+  Path path = gpuPath("shm_ipc");
+  path.source = &gpuMemory(Allocator::kVirtual);
+  const Shape shape{.tensors = {100 * kMiB}};
+  runSides(
+      path,
+      [&](Side& side) {
+        side.write(shape);
+        EXPECT_LE(side.pipe->info().counters["gpu_staging_bytes"], 16 * kMiB);
+      },
+      [&](Side& side) { side.read(shape); },
+      {.beforeFirst = [] { fakeRuntime().options.bytesPerDevice = 64 * kMiB; }});
+}
+
+TEST(FakeGpu, JoinDoesNotWaitForAStalledStream) {
+  const auto joinStalled = [](Side& side) {
+    side.line.meet();
+    const Stall stall(app::makeStream());
+    side.context->join();
+    EXPECT_GT(counters().pinnedBytes, 0U);
+  };
+  runSides(gpuPath("uv_basic"), repeat(true, 5 * kMiB, 1, joinStalled),
+           repeat(false, 5 * kMiB, 1, joinStalled), {.beforeFirst = failing("recordWholeDevice")});
+}
+
+TEST(FakeGpu, DescriptorsOfOffersThatAreDroppedAreClosed) {
+  const Shape shape{.tensors = {24 * kMiB}};
+  const auto stagingDescriptors = [] {
+    return std::ranges::count_if(openDescriptors(), [](const auto& entry) {
+      return entry.second.find("tp-staging") != std::string::npos;
+    });
+  };
+  Path path = gpuPath("shm_pinned");
+  path.source = &hostMemory();
+  runSides(
+      path, [&](Side& side) { side.write(shape); },
+      [&](Side& side) {
+        side.read(shape);
+        EXPECT_TRUE(mentions(routeOf(side.pipe->info(), "cuda_pinned").passedOver, "pin"));
+        waitUntil("they are closed", [&] { return stagingDescriptors() == 0; });
+      },
+      {.beforeSecond = [] { fakeRuntime().failCall("pin", 0, /*failures=*/1); }});
 }
 
 TEST(FakeGpu, JoiningGivesEverythingBack) {

@@ -14,6 +14,7 @@ constexpr size_t kSize = 13 * kMiB + 1;
 
 // A real runtime has done this by itself.
 void offerTheFake() {
+  if (app::deviceType() != kCudaDeviceType) skipBecause("only CUDA has shareable memory");
   share::Medium* medium = nullptr;
   if (!share::findMedium(app::deviceType(), medium)) return;
   gpu::offerShareableMemory(app::deviceType().c_str(), app::runtime,

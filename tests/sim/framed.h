@@ -23,7 +23,7 @@ std::string framed(const Frame& frame, size_t bodyLength = 0) {
 // `extras` are what the flags announce.
 inline std::string messageOfOneTensor(uint8_t flags, uint64_t length, const std::string& extras,
                                       size_t bodyLength) {
-  const std::string head = wire::encode(std::string()) + wire::encode(0U) + wire::encode(1U) +
+  const std::string head = wire::encode(uint8_t{0}) + wire::encode(0U) + wire::encode(1U) +
                            wire::encode(flags) + wire::encode(length) + extras;
   return framed(wire::Kind::kMessage, head, bodyLength);
 }

@@ -1,5 +1,4 @@
 // From GPU to GPU between two processes: the receiver maps the sender's memory and copies once.
-#include <fstream>
 #include <map>
 
 #include <tensorpipe/channel/gpu/factory.h>
@@ -33,7 +32,7 @@ struct Identity {
 // It only saves attempts that are sure to fail: the first real copy is the proof.
 struct OwnIdentity : Identity {
   OwnIdentity() {
-    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+    os::contentsOf("/proc/sys/kernel/random/boot_id") >> boot;
     if (os::randomBytes(16, process)) process.clear();
   }
 };
@@ -45,13 +44,16 @@ struct Note {
     kOfferComing,
     // From the receiver: it could not map the device's memory in this way.
     kCannotMap,
+    // From the sender: the descriptor is of no more use.
+    kRecall,
   };
 
   Kind kind = Kind::kOfferComing;
   int device = 0;
   Sharing sharing = Sharing::kHandle;
   std::string reason;
-  NOP_STRUCTURE(Note, kind, device, sharing, reason);
+  uint64_t descriptor = 0;
+  NOP_STRUCTURE(Note, kind, device, sharing, reason, descriptor);
 };
 
 struct Locator {
@@ -93,6 +95,7 @@ class IpcChannel final : public StagedChannel {
       if (shared != sharedGpus_.end()) copier().wake({&runtime_, shared->second});
       return {};
     }
+    if (note.kind == Note::Kind::kRecall) return dropDescriptor(note.descriptor), Error();
     if (!uuids_.contains(note.device)) return malformed("note");
     pause(note.device, note.sharing, printable(note.reason));
     return {};
@@ -133,6 +136,10 @@ class IpcChannel final : public StagedChannel {
     Lease staging;
   };
   using OfferPtr = std::shared_ptr<Offer>;
+
+  void recallDescriptor(uint64_t number) override {
+    host().note(wire::encode(Note{.kind = Note::Kind::kRecall, .descriptor = number}));
+  }
 
   void pause(int device, Sharing sharing, std::string reason) {
     pauses_[{device, sharing}] = {loop::Clock::now() + tuning::kSharingPause, std::move(reason)};
@@ -208,10 +215,12 @@ class IpcChannel final : public StagedChannel {
       locator.staging = {staging->id, staging->handle};
       locator.stagingSize = staging->size;
       // The peer drops its mapping when it likes, so each chunk brings the descriptor.
+      std::optional<uint64_t> passed;
       if (locator.stagingBy == Sharing::kDescriptor) {
         error = host().connection().sendFd(staging->descriptor.get(), locator.descriptor);
+        passed = locator.descriptor;
       }
-      if (!error) keep(offer.chunk, std::move(staging));
+      if (!error) keep(offer.chunk, std::move(staging), passed);
     }
     offer.exposed(error, error ? "" : wire::encode(locator));
   }

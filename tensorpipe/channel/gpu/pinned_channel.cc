@@ -34,7 +34,18 @@ class PinnedChannel final : public StagedChannel {
 
   void report(PipeInfo& info) const override { reportStaging(info); }
 
+  Error onNote(std::string_view bytes) override {
+    uint64_t number = 0;
+    if (!wire::decode(bytes, number)) {
+      return describe<ProtocolError>("the peer's GPU channel sent a malformed note");
+    }
+    dropDescriptor(number);
+    return {};
+  }
+
  private:
+  void recallDescriptor(uint64_t number) override { host().note(wire::encode(number)); }
+
   void exposeLarge(const Chunk& chunk, Exposed exposed) override {
     stageOnHost(chunk, Staging::Kind::kSharedHost, sender(),
                 [this, &chunk, exposed = std::move(exposed)](const Error& failure, Lease staging) {
@@ -42,7 +53,7 @@ class PinnedChannel final : public StagedChannel {
                   BufferLocator locator{staging->id, staging->size};
                   const Error error =
                       host().connection().sendFd(staging->descriptor.get(), locator.descriptor);
-                  if (!error) keep(chunk, staging);
+                  if (!error) keep(chunk, staging, locator.descriptor);
                   staging.reset();
                   exposed(error, wire::encode(locator));
                 });

@@ -54,8 +54,16 @@ void StagedChannel::withdraw(const Chunk& chunk, std::function<void()> done) {
 }
 
 void StagedChannel::withdrawLarge(const Chunk& chunk, std::function<void()> done) {
-  kept_.erase(&chunk);
+  if (const auto kept = kept_.extract(&chunk); kept && chunk.abandoned) {
+    if (const auto& number = kept.mapped().passedDescriptor) recallDescriptor(*number);
+  }
   done();
+}
+
+void StagedChannel::dropDescriptor(uint64_t number) {
+  os::Fd unused;
+  // An error means that a pull has taken it.
+  (void)host_.connection().takeFd(number, unused);
 }
 
 void StagedChannel::pull(const Chunk& chunk, std::string_view locator, Done done) {

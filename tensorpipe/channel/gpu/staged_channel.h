@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include <tensorpipe/channel/channel.h>
@@ -36,7 +37,12 @@ class StagedChannel : public channel::Channel {
   static channel::Pace hostPace(const Chunk& whole, size_t largestChunk);
 
   // Keeps a buffer until the chunk is withdrawn.
-  void keep(const Chunk& chunk, Lease lease) { kept_[&chunk] = std::move(lease); }
+  void keep(const Chunk& chunk, Lease lease, std::optional<uint64_t> passedDescriptor = {}) {
+    kept_[&chunk] = {std::move(lease), passedDescriptor};
+  }
+  // Has the peer call dropDescriptor: it may never pull the chunk that this one was passed for.
+  virtual void recallDescriptor(uint64_t /*number*/) {}
+  void dropDescriptor(uint64_t number);
 
   channel::Host& host() const { return host_; }
   Copier& copier() const;
@@ -47,11 +53,16 @@ class StagedChannel : public channel::Channel {
   void reportStaging(PipeInfo& info) const;
 
  private:
+  struct Kept {
+    Lease lease;
+    std::optional<uint64_t> passedDescriptor;
+  };
+
   void copyOnHost(const Chunk& chunk, char* run, bool intoRun, Done done);
 
   channel::Host& host_;
   StagingPool* pool_ = nullptr;
-  std::unordered_map<const Chunk*, Lease> kept_;
+  std::unordered_map<const Chunk*, Kept> kept_;
 };
 
 }  // namespace tensorpipe::gpu

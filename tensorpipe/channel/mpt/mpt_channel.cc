@@ -4,6 +4,7 @@
 #include <tensorpipe/common/tuning.h>
 #include <tensorpipe/os/socket.h>
 #include <tensorpipe/os/system.h>
+#include <tensorpipe/transport/uv/tcp_connection.h>
 
 namespace tensorpipe::channel::mpt {
 namespace {
@@ -36,7 +37,7 @@ std::string MptChannel::refusal(const Load& load) {
 
 std::string MptChannel::slowerThanThePipe() const {
   const transport::Connection& connection = host_.connection();
-  if (connection.sharesMemory()) return "the shared ring is faster";
+  if (!transport::uv::isTcp(connection)) return "the pipe's own transport is faster than TCP";
   if (os::isWithinHost(connection.socket()) && os::usableCores() <= tuning::kFewCores) {
     return "on one host with so few cores, one connection is faster";
   }

@@ -72,7 +72,7 @@ void Mover::expose(const Chunk& chunk, Exposed exposed) {
     const Done offer = [this, &chunk, lease, exposed, failed](const Error& error) {
       if (error) return release(lease, [failed, error] { failed(error); });
       exposed_[&chunk] = lease;
-      host_.engine().defer([exposed, locator = Locator{chunk.place.device, lease->segments()}] {
+      host_.engine().post([exposed, locator = Locator{chunk.place.device, lease->segments()}] {
         exposed({}, wire::encode(locator));
       });
     };

@@ -1,9 +1,10 @@
 #include <tensorpipe/channel/rdma/nic_pairing.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include <tensorpipe/common/text.h>
+
+#include <tensorpipe/os/system.h>
 
 namespace tensorpipe::channel::rdma {
 namespace {
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 // Empty if it cannot be read.
 std::string attribute(const fs::path& device, const char* name) {
   std::string value;
-  std::ifstream(device / name) >> value;
+  os::contentsOf(device / name) >> value;
   return value;
 }
 

@@ -65,6 +65,14 @@ class HipRuntime final : public CommonRuntime {
     unsigned type = 0;
     unsigned managed = 0;
     memory = {};
+    // On AMD the attributes cut the size to 32 bits, and read through a pointer that is unknown.
+    size_t size = 0;
+#ifndef __HIP_PLATFORM_NVIDIA__
+    hipDeviceptr_t base{};
+    if (TP_GPU_CALL(MemGetAddressRange, &base, &size, addressOf(pointer))) {
+      return unknownPointer(pointer);
+    }
+#endif
     hipPointer_attribute names[] = {
         HIP_POINTER_ATTRIBUTE_MEMORY_TYPE,      HIP_POINTER_ATTRIBUTE_IS_MANAGED,
         HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   HIP_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -75,8 +83,10 @@ class HipRuntime final : public CommonRuntime {
                       &memory.id,
                       &memory.allocation.base,
                       &memory.allocation.size};
-    if (TP_GPU_CALL(DrvPointerGetAttributes, std::size(names), names, values, addressOf(pointer)) ||
-        memory.device < -1 || !memory.allocation.holds(pointer, 1)) {
+    const Error error =
+        TP_GPU_CALL(DrvPointerGetAttributes, std::size(names), names, values, addressOf(pointer));
+    memory.allocation.size = std::max(memory.allocation.size, size);
+    if (error || memory.device < -1 || !memory.allocation.holds(pointer, 1)) {
       memory = {};
       return unknownPointer(pointer);
     }

@@ -12,7 +12,7 @@ inline void offEngine(loop::Engine& engine, const std::function<void()>& work,
                       const std::function<void()>& then) {
   if (!engine.service<loop::Errands>().run(work, then)) return;
   work();
-  engine.defer(then);
+  engine.post(then);
 }
 
 }  // namespace tensorpipe::transport::ibv

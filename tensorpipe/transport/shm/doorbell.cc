@@ -5,10 +5,10 @@
 
 #include <array>
 #include <cstring>
-#include <fstream>
 
 #include <tensorpipe/common/errors.h>
 #include <tensorpipe/os/socket.h>
+#include <tensorpipe/os/system.h>
 
 namespace tensorpipe::transport::shm {
 
@@ -36,7 +36,7 @@ Error addressOf(const std::string& name, os::SocketAddress& address) {
 }
 
 bool upstreamListensAt(const std::string& name) {
-  std::ifstream sockets("/proc/net/unix", std::ios::in);
+  std::istringstream sockets = os::contentsOf("/proc/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     line.erase(line.find_last_not_of('@') + 1);
     if (line.ends_with(" @" + name)) return true;

@@ -69,6 +69,11 @@ class ShmConnection final : public Connection {
     if (attached_) reader_.wake();
   }
 
+  void markClosed() override {
+    if (attached_) writer_.markClosed();
+  }
+  bool closedInOrder() const override { return attached_ && reader_.writerClosed(); }
+
   int socket() const override { return doorbell_.socket(); }
   bool sharesMemory() const override { return true; }
   void trust() override { doorbell_.allowFds(kMostUntakenFds); }
@@ -119,7 +124,8 @@ class ShmConnection final : public Connection {
       if (!error) error = attach(memory);
       if (error) return fail(error);
     }
-    if (!doorbell_.peerGone()) return;
+    // libuv stops watching after an error, and unread rings come before the end.
+    if (!doorbell_.peerGone()) return watcher_.watch(/*readable=*/true, /*writable=*/false);
     watcher_.close();
     writeError_ = makeError<EOFError>();
   }

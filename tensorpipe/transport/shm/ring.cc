@@ -119,7 +119,8 @@ bool RingReader::beginStep() {
   length_ = length;
   // These lines arrive while the descriptor in the cell is being handled.
   const size_t early = std::min(dataOf(length), kPrefetchBytes);
-  for (size_t at = 0; at < early; at += kCacheLine) __builtin_prefetch(&ring_->data[data_ % kRingBytes + at]);
+  for (size_t at = 0; at < early; at += kCacheLine)
+    __builtin_prefetch(&ring_->data[data_ % kRingBytes + at]);
   return true;
 }
 

@@ -30,6 +30,7 @@ struct Ring {
   std::atomic<uint64_t> dataRead;
   alignas(2 * kCacheLine) std::atomic<uint32_t> readerAsleep;
   alignas(2 * kCacheLine) std::atomic<uint32_t> writerAsleep;
+  std::atomic<uint32_t> writerClosed;
   alignas(2 * kCacheLine) std::array<Cell, tuning::kRingCells> cells;
   // On a page boundary, so that it can be given back.
   alignas(4 * tuning::kKiB) std::array<char, tuning::kRingBytes> data;
@@ -48,6 +49,7 @@ class RingWriter {
   // Asks to be woken when there is room. False if there is room now.
   bool sleep();
   bool corrupted() const { return corrupted_; }
+  void markClosed() { ring_->writerClosed.store(1); }
 
   // Bytes of the data area that have been touched since it was last given back.
   size_t touched() const { return std::min<uint64_t>(data_ - releasedAt_, tuning::kRingBytes); }
@@ -87,6 +89,7 @@ class RingReader {
   // Asks to be woken when there are bytes. False if there are some now.
   bool sleep();
   void wake();
+  bool writerClosed() const { return ring_->writerClosed.load() != 0; }
   bool corrupted() const { return corrupted_; }
 
  private:
