@@ -5,6 +5,8 @@
 #include <memory>
 #include <string_view>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe {
 
 // A contiguous queue of bytes. Popped bytes stay readable until the next reserve or push.
@@ -41,7 +43,7 @@ class ByteQueue {
   }
 
  private:
-  [[gnu::noinline]] void makeRoom(size_t count) {
+  TP_OUT_OF_LINE void makeRoom(size_t count) {
     const size_t used = size();
     if (begin_ >= used && used + count <= capacity_) {
       std::memcpy(bytes_.get(), data(), used);

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include <tensorpipe/common/error.h>
+#include <tensorpipe/common/inlining.h>
 #include <tensorpipe/common/text.h>
 
 namespace tensorpipe {

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe {
 
 // A contiguous queue. Unlike std::deque it costs nothing while unused, and allocates nothing in
@@ -27,8 +29,7 @@ class Fifo {
     if (first_ == items_.size()) {
       clear();
     } else if (first_ >= 64 && first_ >= size()) {
-      items_.erase(items_.begin(), items_.begin() + static_cast<ptrdiff_t>(first_));
-      first_ = 0;
+      compact();
     }
     return item;
   }
@@ -50,6 +51,11 @@ class Fifo {
   }
 
  private:
+  TP_OUT_OF_LINE void compact() {
+    items_.erase(items_.begin(), items_.begin() + static_cast<ptrdiff_t>(first_));
+    first_ = 0;
+  }
+
   std::vector<T> items_;
   size_t first_ = 0;
 };

@@ -4,10 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe {
 
 template <class... Words>
-std::string concat(const Words&... words) {
+TP_OUT_OF_LINE std::string concat(const Words&... words) {
   std::ostringstream text;
   (text << ... << words);
   return std::move(text).str();

@@ -5,6 +5,7 @@
 #include <tensorpipe/core/listener.h>
 #include <tensorpipe/core/op.h>
 #include <tensorpipe/core/pipe.h>
+#include <tensorpipe/loop/engine.h>
 
 namespace tensorpipe {
 
@@ -31,7 +32,13 @@ struct Access {
 
   // The three ways to hand over a prepared operation. `mistake` is what preparing it found.
 
-  static void callBack(Op& op, Error mistake);
+  template <class State>
+  static void callBack(Op& op, const Error& mistake, State& state) {
+    op.classic = true;
+    loop::Engine& engine = state.engine();
+    const bool plain = !mistake && !trace::enabled() && !engine.inherited();
+    plain&& engine.mayRunAtOnce() ? state.begin(op) : submitForCallback(op, mistake);
+  }
 
   template <class State>
   static Operation start(Op& op, const Error& mistake, const std::shared_ptr<State>& state) {
@@ -48,6 +55,7 @@ struct Access {
   }
 
  private:
+  static void submitForCallback(Op& op, const Error& mistake);
   static void submitOrReject(Op& op, const Error& mistake);
   // False if the operation goes on. Otherwise it has been released.
   static bool runUntil(Op& op, const Error& mistake, const Timeout& timeout, Error& result);

@@ -16,8 +16,7 @@ void Bulk::stopSending(const Chunk& chunk) {
   if (entry && entry.mapped().end > writer_.written()) writer_.copyBorrowed();
 }
 
-bool Bulk::feedOne() {
-  if (unfed_.empty()) return false;
+TP_OUT_OF_LINE void Bulk::feedFirst() {
   auto& [id, chunk] = *unfed_.begin();
   const size_t length = std::min(chunk.left, tuning::kDataFrameBytes);
   writer_.add(wire::Data{id}, length);
@@ -26,7 +25,6 @@ bool Bulk::feedOne() {
   });
   chunk.end = writer_.queued();
   if (chunk.left == 0) fed_.insert(unfed_.extract(unfed_.begin()));
-  return true;
 }
 
 void Bulk::expect(const Chunk& chunk, Done done) {
@@ -49,7 +47,7 @@ Error Bulk::onFrame(const wire::Data& data, size_t bodyLength) {
   return describe<ProtocolError>("the peer sent more bytes than a buffer holds");
 }
 
-size_t Bulk::readBody(wire::FrameReader& reader, size_t most) {
+TP_OUT_OF_LINE size_t Bulk::readBody(wire::FrameReader& reader, size_t most) {
   if (arriving_ == incoming_.end()) return reader.skipBody(most);
   Incoming& chunk = arriving_->second;
   const size_t count =

@@ -16,7 +16,7 @@ class Bulk {
   void send(const Chunk& chunk);
   void stopSending(const Chunk& chunk);
   // Queues one frame. False if there is none.
-  bool feedOne();
+  bool feedOne() { return !unfed_.empty() && (feedFirst(), true); }
 
   void expect(const Chunk& chunk, Done done);
   void stopExpecting(const Chunk& chunk);
@@ -38,6 +38,8 @@ class Bulk {
     size_t left;
     Done done;
   };
+
+  void feedFirst();
 
   wire::FrameWriter& writer_;
   // By id, which is the order in which they were asked for.

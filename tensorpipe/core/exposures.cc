@@ -109,7 +109,7 @@ void Exposures::mark(uint64_t id) {
   link_.surroundings.requestFlush();
 }
 
-void Exposures::step(uint64_t id) {
+TP_OUT_OF_LINE void Exposures::step(uint64_t id) {
   using State = Exposure::State;
   const auto entry = loads_.find(id);
   if (entry == loads_.end()) return;

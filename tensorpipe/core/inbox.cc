@@ -39,7 +39,10 @@ size_t Inbox::readBody(wire::FrameReader& reader, size_t most) {
 }
 
 Error Inbox::open(wire::Header header, std::string_view head) {
-  if (Error error = wire::decodeDescriptor(head, link_.limits, descriptor_, layout_)) return error;
+  Op& first = *waiting_.front();
+  decodedInPlace_ = first.kind == Op::Kind::kDescribe;
+  Descriptor& descriptor = decodedInPlace_ ? first.descriptor : descriptor_;
+  if (Error error = wire::decodeDescriptor(head, link_.limits, descriptor, layout_)) return error;
   if (layout_.inlineBytes != header.bodyLength()) {
     return describe<ProtocolError>("the peer sent a message whose lengths do not add up");
   }
@@ -76,18 +79,24 @@ Error Inbox::serve() {
 void Inbox::offerMessage() {
   Op& op = *waiting_.pop();
   if (op.kind == Op::Kind::kDescribe) {
-    op.descriptor = std::move(descriptor_);
+    if (!decodedInPlace_) op.descriptor = std::move(descriptor_);
     described_ = true;
     return finish(op);
   }
   if (op.kind == Op::Kind::kPeek) {
-    *static_cast<Descriptor*>(op.result) = descriptor_;
+    copyDescriptor(op);
     return finish(op);
   }
-  op.error = makeRoom(op);
-  if (op.error) return finish(op);
+  if (Error error = makeRoom(op)) {
+    op.error = std::move(error);
+    return finish(op);
+  }
   fillResult(op);
   beginRead(op);
+}
+
+TP_OUT_OF_LINE void Inbox::copyDescriptor(Op& peek) const {
+  *static_cast<Descriptor*>(peek.result) = descriptor_;
 }
 
 Error Inbox::makeRoom(Op& op) {
@@ -98,13 +107,12 @@ Error Inbox::makeRoom(Op& op) {
 }
 
 Error Inbox::addRead(Op& op) {
-  Error mistake = op.error;
-  if (!mistake && !described_) {
-    mistake = describe<LogicError>(
-        "read was called with no descriptor: each read must follow the "
-        "callback of a readDescriptor");
-  }
-  if (!mistake) mistake = checkFit(op);
+  Error mistake = op.error ? op.error
+                  : described_
+                      ? checkFit(op)
+                      : describe<LogicError>(
+                            "read was called with no descriptor: each read must follow the "
+                            "callback of a readDescriptor");
   if (mistake) {
     op.error = mistake;
     reading_.push(&op);
@@ -117,11 +125,11 @@ Error Inbox::addRead(Op& op) {
 
 Error Inbox::checkFit(const Op& op) const {
   const bool knowsLengths = op.kind == Op::Kind::kRecvInto;
-  if (op.payloads != layout_.payloads || op.items.size() != layout_.buffers.size()) {
+  if (op.payloads != layout_.payloads || op.items.size() != layout_.count) {
     return describe<LogicError>("the ", knowsLengths ? "target" : "allocation", " has ",
                                 op.payloads, " payloads and ", op.items.size() - op.payloads,
                                 " tensors, but the message has ", layout_.payloads, " and ",
-                                layout_.buffers.size() - layout_.payloads);
+                                layout_.count - layout_.payloads);
   }
   for (size_t index = 0; index < op.items.size(); index++) {
     const Item& item = op.items[index];
@@ -217,7 +225,7 @@ void Inbox::finish(Op& op) {
   link_.surroundings.finish(op);
 }
 
-void Inbox::cutOff(const Error& error) {
+TP_OUT_OF_LINE void Inbox::cutOff(const Error& error) {
   if (!filling_) return;
   filling_->error = error;
   std::exchange(filling_, nullptr)->jobs--;
@@ -230,6 +238,7 @@ void Inbox::failAll(const Error& error) {
   while (!idle()) {
     Op& op = reading_.empty() ? *waiting_.pop() : *reading_.pop();
     op.error = error;
+    op.descriptor = {};
     finish(op);
   }
 }

@@ -28,13 +28,21 @@ class Inbox {
   Error onMessage(wire::Header header, std::string_view head);
   size_t readBody(wire::FrameReader& reader, size_t most);
 
+  // The time until the next message is free, so a lone readDescriptor gets its memory now.
+  void prepareForMessage() {
+    if (!wantsMessage() || waiting_.size() > 1 || waiting_.front()->kind != Op::Kind::kDescribe)
+      return;
+    wire::prepareDescriptor(waiting_.front()->descriptor, layout_);
+  }
+
   // Gives the waiting operations what has been spilled.
   Error serve();
   // Finishes the reads that are complete.
   void settle();
   // The error that the pipe must fail with, once the earlier reads are done.
-  Error failure() const {
-    return !reading_.empty() && reading_.front()->jobs == 0 ? reading_.front()->error : Error();
+  const Error* failure() const {
+    const Op* op = reading_.empty() ? nullptr : reading_.front();
+    return op && op->jobs == 0 && op->error ? &op->error : nullptr;
   }
 
   // Gives up the message that is being read from the stream, which will bring no more.
@@ -55,6 +63,7 @@ class Inbox {
  private:
   Error open(wire::Header header, std::string_view head);
   void offerMessage();
+  void copyDescriptor(Op& peek) const;
   Error makeRoom(Op& op);
   Error checkFit(const Op& op) const;
   void fillResult(Op& op);
@@ -74,6 +83,8 @@ class Inbox {
   bool hasMessage_ = false;
   // readDescriptor has handed it out, and read must come next.
   bool described_ = false;
+  // Its descriptor is not here, but in the readDescriptor that was waiting for it.
+  bool decodedInPlace_ = false;
   Descriptor descriptor_;
   wire::Layout layout_;
   size_t frameLength_ = 0;

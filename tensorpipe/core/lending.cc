@@ -151,7 +151,7 @@ Outcome lend(Pipe& pipe, const Message& message, Lease& lease, Timeout timeout) 
   return outcome;
 }
 
-Error BorrowedMessage::allocate(const Descriptor& descriptor) {
+TP_OUT_OF_LINE Error BorrowedMessage::allocate(const Descriptor& descriptor) {
   Descriptor copied = descriptor;
   for (Descriptor::Tensor& tensor : copied.tensors) tensor.length = tensor.lent ? 0 : tensor.length;
   if (Error error = copies_.allocate(copied)) return error;

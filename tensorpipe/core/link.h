@@ -86,7 +86,7 @@ class Link {
       : surroundings(surroundings), limits(limits) {}
 
   template <class Frame>
-  void send(const Frame& frame) {
+  TP_OUT_OF_LINE void send(const Frame& frame) {
     if (!open) return;
     writer.add(frame);
     surroundings.requestFlush();
@@ -112,7 +112,7 @@ class Link {
 // Counts a message's own frame, in one direction.
 inline void countFrame(Link& link, PipeInfo::Traffic PipeInfo::Route::*direction,
                        const wire::Layout& layout, size_t held) {
-  (link.inlined.*direction).buffers += layout.buffers.size() - layout.tokens.size() - held;
+  (link.inlined.*direction).buffers += layout.count - layout.tokens.size() - held;
   (link.inlined.*direction).bytes += layout.inlineBytes;
   (link.lent.*direction).buffers += layout.tokens.size();
   (link.lent.*direction).bytes += layout.lentBytes;

@@ -31,7 +31,7 @@ void Listener::accept(accept_callback_fn fn) {
   op.callback = [pipe, fn = std::move(fn)](const Error& error) {
     if (fn) fn(error, std::move(*pipe));
   };
-  Access::callBack(op, {});
+  Access::callBack(op, {}, *state_);
 }
 
 Outcome Listener::accept(std::shared_ptr<Pipe>& pipe, Timeout timeout) {

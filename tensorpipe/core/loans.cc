@@ -5,7 +5,7 @@
 
 namespace tensorpipe::core {
 
-void Loans::begin(Op& op, const wire::Layout& layout) {
+TP_OUT_OF_LINE void Loans::begin(Op& op, const wire::Layout& layout) {
   channel::Channel* channel = lendingChannel();
   if (channel == nullptr) {
     op.error = describe<ProtocolError>("the peer lent a tensor over a pipe that cannot lend");

@@ -18,7 +18,7 @@ size_t roundUp(size_t size, size_t unit) {
 
 }  // namespace
 
-Error OwnedMessage::allocate(const Descriptor& descriptor) {
+TP_OUT_OF_LINE Error OwnedMessage::allocate(const Descriptor& descriptor) {
   // Far more than any machine has, and small enough that no sum overflows.
   constexpr size_t kImpossible = size_t{1} << 60;
   size_t needed = 0;

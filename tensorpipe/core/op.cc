@@ -16,21 +16,22 @@ class Op::Pool {
   }
 
   Op* take() {
-    if (!first_) return new Op;
-    room_ += first_->footprint();
+    if (!first_) return makeNew();
+    room_ += first_->footprint_;
     return std::exchange(first_, first_->nextFree_);
   }
 
   void give(Op* op) {
-    if (!opened_) open();
-    const size_t footprint = op->footprint();
-    if (footprint > room_) return delete op;
-    room_ -= footprint;
+    if (op->footprint_ > room_ && !open(op)) return;
+    room_ -= op->footprint_;
     op->nextFree_ = std::exchange(first_, op);
   }
 
  private:
-  void open() {
+  TP_OUT_OF_LINE static Op* makeNew() { return new Op; }
+
+  // Makes room the first time. Deletes the operation unless it fits then.
+  TP_OUT_OF_LINE bool open(Op* op) {
     static thread_local const struct Closer {
       ~Closer() {
         Pool& pool = ofThisThread();
@@ -38,8 +39,10 @@ class Op::Pool {
         pool.room_ = 0;
       }
     } kCloser;
-    opened_ = true;
-    room_ = tuning::kPooledOpBytes;
+    if (!std::exchange(opened_, true)) room_ = tuning::kPooledOpBytes;
+    if (op->footprint_ <= room_) return true;
+    delete op;
+    return false;
   }
 
   Op* first_ = nullptr;
@@ -56,23 +59,27 @@ Op& Op::make(Kind kind, Target* target) {
 
 void Op::release() {
   if (references_.load(std::memory_order_acquire) != 1 && references_.fetch_sub(1) != 1) return;
+  if (error || addressError || !fences.empty()) forgetRareState();
+  if (kind != Kind::kDescribe) {
+    items.clear();
+    frame.clear();
+    body.clear();
+    footprint_ = kLeastFootprint + frame.capacity() + items.capacity() * sizeof(Item) +
+                 body.capacity() * sizeof(iovec) + layout.buffers.capacity() * sizeof(wire::Source);
+  }
   static_cast<OpState&>(*this) = {};
-  if (error) error = {};
-  if (addressError) addressError = {};
-  items.clear();
-  fences.clear();
-  frame.clear();
-  body.clear();
   references_.store(1, std::memory_order_relaxed);
   done_.store(false, std::memory_order_relaxed);
   Pool::ofThisThread().give(this);
 }
 
-size_t Op::footprint() const {
-  // The larger the charge for each, the fewer a thread keeps that only ever frees them.
-  constexpr size_t kCharge = 16 * tuning::kKiB;
-  return kCharge + frame.capacity() + items.capacity() * sizeof(Item) +
-         body.capacity() * sizeof(iovec) + layout.buffers.capacity() * sizeof(wire::Source);
+TP_OUT_OF_LINE void Op::forgetRareState() {
+  error = addressError = {};
+  fences.clear();
+}
+
+TP_OUT_OF_LINE void Op::dropFences() {
+  fences.clear();
 }
 
 void Op::reject(Error cause) {
@@ -86,7 +93,7 @@ void Op::count(loop::Engine& engine) {
 
 void Op::finish(loop::Engine& engine) {
   if (counted) engine.countOperations(-1);
-  if (!fences.empty()) fences.clear();
+  if (!fences.empty()) dropFences();
   if (!classic) engine.noteCompletion();
   if (classic || callback) engine.defer(*this);
   done_.store(true, std::memory_order_release);
@@ -110,7 +117,7 @@ void Op::attach(loop::Engine& engine, Done then) {
   }
 }
 
-void Op::run() noexcept {
+TP_HOT void Op::run() noexcept {
   if (!done_.load(std::memory_order_relaxed)) return target_->begin(*this);
   if (descriptorCallback) {
     descriptorCallback(error, std::move(descriptor));
@@ -131,11 +138,11 @@ Chunk Op::chunkIn(Place place) const {
   return chunk;
 }
 
-void Op::traceStart(const wire::Layout& message) {
+TP_OUT_OF_LINE void Op::traceStart(const wire::Layout& message) {
   trace::Activity& activity = trace->activity;
   activity.started = loop::Clock::now();
   activity.sequence = sequence;
-  activity.tensors = message.buffers.size() - message.payloads;
+  activity.tensors = message.count - message.payloads;
   activity.bytes = message.bytes;
   if (message.inlineBytes > 0 || message.bytes == 0) noteRoute("inline");
   if (message.lentBytes > 0) noteRoute("lent");

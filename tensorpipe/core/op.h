@@ -7,6 +7,7 @@
 
 #include <tensorpipe/common/byte_queue.h>
 #include <tensorpipe/common/chunk.h>
+#include <tensorpipe/common/tuning.h>
 #include <tensorpipe/loop/task.h>
 #include <tensorpipe/trace/hooks.h>
 #include <tensorpipe/wire/descriptor.h>
@@ -110,10 +111,10 @@ class Op final : public OpState, public loop::Task {
   // Why a reader's item has no address. It matters only if the tensor turns out to have bytes.
   Error addressError;
 
-  // Sender: the message, the start of its frame, and the rest of the frame's body.
+  // Sender: the message, and the start of its frame.
   wire::Layout layout;
   ByteQueue frame;
-  // Both sides.
+  // Sender: all of the frame, from that start on. Receiver: where the frame's body goes.
   std::vector<iovec> body;
 
   std::unique_ptr<Trace> trace;
@@ -121,16 +122,21 @@ class Op final : public OpState, public loop::Task {
  private:
   class Pool;
 
+  // The larger the charge for each, the fewer a thread keeps that only ever frees them.
+  static constexpr size_t kLeastFootprint = 16 * tuning::kKiB;
+
   Op() = default;
   ~Op() = default;
 
   // Begins it, or once it is done, calls back.
   void run() noexcept override;
   void traceStart(const wire::Layout& message);
-  size_t footprint() const;
+  void forgetRareState();
+  void dropFences();
 
   Target* target_ = nullptr;
   Op* nextFree_ = nullptr;
+  size_t footprint_ = kLeastFootprint;
   std::atomic<unsigned> references_{1};
   std::atomic<bool> done_{false};
 };

@@ -9,7 +9,7 @@ namespace {
 
 using core::Op;
 
-Error whyNoWaiting(const loop::Engine& engine) {
+TP_OUT_OF_LINE Error whyNoWaiting(const loop::Engine& engine) {
   if (engine.inherited()) return core::inheritedError();
   if (!engine.heldByThisThread()) return {};
   return describe<LogicError>("a blocking call cannot be made from a callback of the same context");
@@ -24,7 +24,7 @@ bool runEngineFor(Op& op, loop::Task* first, const Timeout& timeout) {
   return op.target().engine().wait(first, loop::Condition(&isDone), loop::deadlineAfter(timeout));
 }
 
-bool withdraw(Op& op) {
+TP_OUT_OF_LINE bool withdraw(Op& op) {
   bool withdrawn = false;
   op.target().engine().call([&] { withdrawn = !op.done() && op.target().withdraw(op); });
   return withdrawn;
@@ -37,7 +37,7 @@ void attach(Op& op, Done then) {
       [&op, &engine, then = std::move(then)]() mutable { op.attach(engine, std::move(then)); });
 }
 
-void beginTrace(Op& op) {
+TP_OUT_OF_LINE void beginTrace(Op& op) {
   const bool isWrite = op.kind == Op::Kind::kWrite;
   if (!isWrite && op.kind != Op::Kind::kRead && op.kind != Op::Kind::kRecv &&
       op.kind != Op::Kind::kRecvInto && op.kind != Op::Kind::kBorrow) {
@@ -53,29 +53,30 @@ void beginTrace(Op& op) {
 
 namespace core {
 
-void Access::callBack(Op& op, Error mistake) {
-  op.classic = true;
+TP_OUT_OF_LINE void Access::submitForCallback(Op& op, const Error& mistake) {
   loop::Engine& engine = op.target().engine();
   if (engine.inherited()) {
     // No engine runs here, so the callback fires in the call.
     op.reject(inheritedError());
     return static_cast<loop::Task&>(op).run();
   }
-  if (mistake) op.error = std::move(mistake);
+  if (mistake) op.error = mistake;
   if (trace::enabled()) beginTrace(op);
   engine.submit(op);
 }
 
-void Access::submitOrReject(Op& op, const Error& mistake) {
+TP_OUT_OF_LINE void Access::submitOrReject(Op& op, const Error& mistake) {
   loop::Engine& engine = op.target().engine();
   if (mistake || engine.inherited()) return op.reject(mistake ? mistake : inheritedError());
   if (trace::enabled()) beginTrace(op);
   engine.submit(op);
 }
 
-bool Access::runUntil(Op& op, const Error& mistake, const Timeout& timeout, Error& result) {
-  result = mistake ? mistake : whyNoWaiting(op.target().engine());
-  if (!result) {
+TP_HOT bool Access::runUntil(Op& op, const Error& mistake, const Timeout& timeout, Error& result) {
+  const loop::Engine& engine = op.target().engine();
+  if (mistake || engine.inherited() || engine.heldByThisThread()) {
+    result = mistake ? mistake : whyNoWaiting(engine);
+  } else {
     if (trace::enabled()) beginTrace(op);
     if (!runEngineFor(op, &op, timeout) && withdraw(op)) {
       result = timedOut("had not started, and is withdrawn");
@@ -149,7 +150,7 @@ bool Operation::waitForAny(const std::vector<const Operation*>& operations, Time
   return engine.wait(nullptr, loop::Condition(&anyIsDone), loop::deadlineAfter(timeout));
 }
 
-void Operation::drop() {
+TP_OUT_OF_LINE void Operation::drop() {
   Op& op = *op_;
   loop::Engine& engine = op.target().engine();
   if (!op.done() && !engine.inherited()) {

@@ -7,13 +7,14 @@ void Outbox::setTerms(const wire::Terms& peer) {
   peer_.routes = {};
 }
 
-Error Outbox::checkTerms(const Op& op, size_t headLength) const {
+Error Outbox::checkTerms(const Op& op) const {
+  const size_t headLength = wire::Header::at(op.frame.data()).headLength();
   const auto excess = [](size_t count, const char* what, const char* limit, size_t most) {
     return describe<LogicError>("the message has ", count, " ", what,
                                 ", and the peer's Limits::", limit, " is ", most);
   };
-  if (op.layout.buffers.size() > peer_.tensorsPerMessage) {
-    return excess(op.layout.buffers.size(), "payloads and tensors", "tensorsPerMessage",
+  if (op.layout.count > peer_.tensorsPerMessage) {
+    return excess(op.layout.count, "payloads and tensors", "tensorsPerMessage",
                   peer_.tensorsPerMessage);
   }
   if (headLength > peer_.metadataBytes) {
@@ -28,24 +29,40 @@ Error Outbox::checkTerms(const Op& op, size_t headLength) const {
 bool Outbox::feedOne() {
   if (queued_.empty() || queued_.front()->error) return false;
   Op& op = *queued_.front();
-  const auto header = wire::Header::at(op.frame.data());
-  if (Error error = checkTerms(op, header.headLength())) {
+  if (Error error = checkTerms(op)) {
     op.error = std::move(error);
     if (op.classic) return false;
     link_.surroundings.finish(*queued_.pop());
     return true;
   }
   if (!hasCredit()) return false;
-  unread_ += header.frameLength();
-  link_.writer.borrow(pieceOf(op.frame.data(), op.frame.size()));
+  noteStart(op);
   for (const iovec& piece : op.body) link_.writer.borrow(piece);
-  op.end = link_.writer.queued();
+  noteSent(*queued_.pop());
+  return true;
+}
+
+bool Outbox::sendAtOnce(Op& op, wire::Stream& stream) {
+  if (op.error || !queued_.empty() || !link_.writer.empty() || !hasCredit()) return false;
+  const size_t length = wire::Header::at(op.frame.data()).frameLength();
+  if (length > tuning::kBytesPerTurn || checkTerms(op)) return false;
+  noteStart(op);
+  link_.writer.writeThrough(stream, op.body, length);
+  noteSent(op);
+  return true;
+}
+
+void Outbox::noteStart(Op& op) const {
   op.sequence = finished_ + sent_.size();
   op.noteStart(op.layout);
+}
+
+void Outbox::noteSent(Op& op) {
+  unread_ += wire::Header::at(op.frame.data()).frameLength();
+  op.end = link_.writer.queued();
   countFrame(link_, &PipeInfo::Route::sent, op.layout, op.items.size());
   heldMessages_ += op.items.empty() ? 0 : 1;
-  sent_.push(queued_.pop());
-  return true;
+  sent_.push(&op);
 }
 
 Error Outbox::onCredit(const wire::Credit& credit) {

@@ -15,6 +15,8 @@ class Outbox {
 
   // Queues the next message's frame. False if there is none, or it must wait.
   bool feedOne();
+  // In place of add, for a short frame with nothing ahead of it. False if it must be added.
+  bool sendAtOnce(Op& op, wire::Stream& stream);
   Error onCredit(const wire::Credit& credit);
 
   // Null unless that message has been sent and its write is not done.
@@ -25,8 +27,9 @@ class Outbox {
   // Finishes the writes that are delivered.
   void settle(wire::Stream& stream);
   // The caller's mistake that the pipe must fail with, once the earlier writes are done.
-  Error mistake() const {
-    return sent_.empty() && !queued_.empty() ? queued_.front()->error : Error();
+  const Error* mistake() const {
+    const Op* op = sent_.empty() && !queued_.empty() ? queued_.front() : nullptr;
+    return op && op->error ? &op->error : nullptr;
   }
   // Nothing may be touching their buffers. Returns whether one was of the callback API.
   bool failAll(const Error& error);
@@ -38,7 +41,9 @@ class Outbox {
 
  private:
   bool hasCredit() const { return unread_ < peer_.unreadBytes; }
-  Error checkTerms(const Op& op, size_t headLength) const;
+  Error checkTerms(const Op& op) const;
+  void noteStart(Op& op) const;
+  void noteSent(Op& op);
 
   Link& link_;
   wire::Terms peer_;

@@ -25,29 +25,29 @@ Pipe::~Pipe() {
   close();
 }
 
-void Pipe::write(Message message, write_callback_fn fn) {
+TP_HOT void Pipe::write(Message message, write_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kWrite, *state_);
   op.callback = std::move(fn);
-  Access::callBack(op, prepareWrite(op, message, state_->inlineBytes()));
+  Access::callBack(op, prepareWrite(op, message, state_->inlineBytes()), *state_);
 }
 
-void Pipe::readDescriptor(read_descriptor_callback_fn fn) {
+TP_HOT void Pipe::readDescriptor(read_descriptor_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kDescribe, *state_);
   op.descriptorCallback = std::move(fn);
-  Access::callBack(op, {});
+  Access::callBack(op, {}, *state_);
 }
 
-void Pipe::read(Allocation allocation, read_callback_fn fn) {
+TP_HOT void Pipe::read(Allocation allocation, read_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kRead, *state_);
   op.callback = std::move(fn);
-  Access::callBack(op, prepareRead(op, allocation));
+  Access::callBack(op, prepareRead(op, allocation), *state_);
 }
 
 Outcome Pipe::awaitEstablished(Timeout timeout) {
   return Access::await(makeOp(Op::Kind::kReady, *state_), {}, state_, timeout);
 }
 
-Outcome Pipe::send(const Message& message, Timeout timeout) {
+TP_HOT Outcome Pipe::send(const Message& message, Timeout timeout) {
   Op& op = makeOp(Op::Kind::kWrite, *state_);
   return Access::await(op, prepareWrite(op, message, state_->inlineBytes()), state_, timeout);
 }
@@ -56,11 +56,11 @@ Outcome Pipe::peek(Descriptor& descriptor, Timeout timeout) {
   return Access::await(makeOp(Op::Kind::kPeek, *state_, &descriptor), {}, state_, timeout);
 }
 
-Outcome Pipe::recv(OwnedMessage& message, Timeout timeout) {
+TP_HOT Outcome Pipe::recv(OwnedMessage& message, Timeout timeout) {
   return Access::await(makeOp(Op::Kind::kRecv, *state_, &message), {}, state_, timeout);
 }
 
-Outcome Pipe::recvInto(Message& message, Timeout timeout) {
+TP_HOT Outcome Pipe::recvInto(Message& message, Timeout timeout) {
   Op& op = makeOp(Op::Kind::kRecvInto, *state_, &message);
   return Access::await(op, prepareRecvInto(op, message), state_, timeout);
 }

@@ -57,7 +57,7 @@ void PipeState::begin(Op& op) {
   const bool isWrite = op.kind == Op::Kind::kWrite;
   if (op.classic || isWrite) op.count(engine());
   if (handshake_.connection && (!isWrite || op.heldLeft > 0)) anticipate();
-  protocol_.submit(op);
+  protocol_.submit(op, /*polled=*/engine().driving());
 }
 
 void PipeState::close() {
@@ -65,12 +65,12 @@ void PipeState::close() {
   protocol_.close();
 }
 
-void PipeState::finish(Op& op) {
+TP_HOT void PipeState::finish(Op& op) {
   if (op.trace) reportTrace(op);
   op.finish(engine());
 }
 
-void PipeState::reportTrace(Op& op) const {
+TP_OUT_OF_LINE void PipeState::reportTrace(Op& op) const {
   const auto trace = std::move(op.trace);
   trace::Activity& activity = trace->activity;
   activity.pipe = handshake_.pipeId;
@@ -123,8 +123,14 @@ channel::Host::Pending PipeState::join(transport::Context* transport, const std:
   return knock;
 }
 
-bool PipeState::poll() {
-  const bool worked = protocol_.poll();
+// A visitor keeps nobody waiting, and what it leaves costs a wake-up.
+size_t PipeState::budget() {
+  return engine().driving() && engine().crowded() ? tuning::kBytesPerTurn
+                                                  : tuning::kBytesPerLoneTurn;
+}
+
+TP_HOT bool PipeState::poll() {
+  const bool worked = protocol_.poll(budget());
   if (protocol_.finished()) windDown();
   return worked;
 }
@@ -139,9 +145,8 @@ void PipeState::disarm() {
   connection().disarm();
 }
 
-void PipeState::flush() {
-  // A visitor keeps nobody waiting, and what it leaves costs a wake-up.
-  protocol_.flush(engine().driving() ? tuning::kBytesPerTurn : tuning::kInlineMessageBytes);
+TP_HOT void PipeState::flush() {
+  protocol_.flush(budget());
   if (protocol_.peerEnded() && !std::exchange(answeredGoodbye_, true)) {
     // The peer lingers until its last bytes are acknowledged, which TCP would put off.
     shutdown(connection().socket(), SHUT_WR);
@@ -150,7 +155,7 @@ void PipeState::flush() {
   if (protocol_.needsPolling()) activate();
 }
 
-void PipeState::windDown() {
+TP_OUT_OF_LINE void PipeState::windDown() {
   if (!handshake_.connection || protocol_.peerEnded() || connection().readError() ||
       connection().writeError() || (protocol_.allWritten() && connection().settled())) {
     return retire();

@@ -45,6 +45,7 @@ class PipeState final : public Op::Target,
   void disarm() override;
   void flush() override;
 
+  size_t budget();
   void establish(Handshake& handshake);
   void reportTrace(Op& op) const;
   void windDown();

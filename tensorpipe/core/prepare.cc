@@ -68,7 +68,7 @@ class GpuBuffers {
   size_t last_ = 0;
 };
 
-[[gnu::cold]] Error mistake(const Op& op, size_t index, const std::string& what) {
+TP_OUT_OF_LINE Error mistake(const Op& op, size_t index, const std::string& what) {
   return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ", what);
 }
 
@@ -90,7 +90,7 @@ bool listLoan(Op& op, const Buffer& buffer, Item& item) {
   return item.isView || item.isLent;
 }
 
-[[gnu::noinline]] Error listDeviceBuffers(Op& op, const Message& message) {
+TP_OUT_OF_LINE Error listDeviceBuffers(Op& op, const Message& message) {
   GpuBuffers gpu;
   for (size_t index = op.payloads; index < op.items.size(); index++) {
     const Buffer& buffer = message.tensors[index - op.payloads].buffer;
@@ -102,7 +102,6 @@ bool listLoan(Op& op, const Buffer& buffer, Item& item) {
 
 Error listBuffers(Op& op, const Message& message) {
   op.payloads = message.payloads.size();
-  op.items.reserve(op.payloads + message.tensors.size());
   for (const auto& payload : message.payloads) {
     op.items.push_back({static_cast<char*>(payload.data), payload.length});
   }
@@ -120,7 +119,7 @@ Error listBuffers(Op& op, const Message& message) {
   return {};
 }
 
-[[gnu::noinline]] Error listDeviceTargets(Op& op, const Allocation& allocation) {
+TP_OUT_OF_LINE Error listDeviceTargets(Op& op, const Allocation& allocation) {
   GpuBuffers gpu;
   for (size_t index = op.payloads; index < op.items.size(); index++) {
     const Buffer& buffer = allocation.tensors[index - op.payloads].buffer;
@@ -150,10 +149,31 @@ size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
   return small <= inlineBytes ? tuning::kInlineBufferBytes : 0;
 }
 
-// Fills the layout and the body, and leaves in the items only those that are held back.
-Error place(Op& op, size_t inlineBytes) {
+// Fills the layout and the body if all of the message can go in its frame, as most can.
+bool placeAllInline(Op& op, const Message& message, size_t inlineBytes) {
+  size_t room = inlineBytes;
+  const auto add = [&](void* data, size_t length) {
+    if (length == 0) return true;
+    if (!data || length > room) return false;
+    room -= length;
+    appendPiece(op.body, static_cast<char*>(data), length);
+    return true;
+  };
+  for (const auto& payload : message.payloads) {
+    if (!add(payload.data, payload.length)) return false;
+  }
+  for (const auto& tensor : message.tensors) {
+    if (!tensor.buffer.isCpu() || !add(hostAddress(tensor.buffer), tensor.length)) return false;
+  }
+  op.layout.bytes = op.layout.inlineBytes = inlineBytes - room;
+  return true;
+}
+
+// The same for any message. The items are those buffers that are held back.
+TP_OUT_OF_LINE Error placeEach(Op& op, const Message& message, size_t inlineBytes) {
+  op.body.resize(1);
+  if (Error error = listBuffers(op, message)) return error;
   wire::Layout& layout = op.layout;
-  layout.payloads = op.payloads;
   layout.buffers.reserve(op.items.size());
   const size_t longest = longestInline(op.items, inlineBytes);
   Place place;
@@ -192,12 +212,17 @@ Error place(Op& op, size_t inlineBytes) {
 
 }  // namespace
 
-Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
+TP_HOT Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
   op.layout.clear();
-  if (Error error = listBuffers(op, message)) return error;
-  if (Error error = place(op, inlineBytes)) return error;
+  op.layout.payloads = message.payloads.size();
+  op.layout.count = message.payloads.size() + message.tensors.size();
+  op.body.push_back({});
+  if (!placeAllInline(op, message, inlineBytes)) {
+    if (Error error = placeEach(op, message, inlineBytes)) return error;
+  }
+  const Pieces body = Pieces(op.body).subspan(1);
   const size_t bodyLength = op.layout.inlineBytes;
-  const bool gathers = bodyLength <= op.body.size() * tuning::kGatherBytes;
+  const bool gathers = bodyLength <= body.size() * tuning::kGatherBytes;
   char* const start = op.frame.reserve(sizeof(wire::Header) + wire::descriptorBound(message) +
                                        (gathers ? bodyLength : 0));
   char* const head = start + sizeof(wire::Header);
@@ -214,16 +239,18 @@ Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
   const wire::Header header(wire::Kind::kMessage, headLength, bodyLength);
   std::memcpy(start, &header, sizeof header);
   if (gathers) {
-    end += Cursor(op.body).drain(end, bodyLength);
-    op.body.clear();
+    for (const iovec& piece : body) {
+      end = static_cast<char*>(mempcpy(end, piece.iov_base, piece.iov_len));
+    }
+    op.body.erase(op.body.begin() + 1, op.body.end());
   }
   op.frame.commit(end - start);
+  op.body.front() = pieceOf(start, end - start);
   return {};
 }
 
 Error prepareRead(Op& op, const Allocation& allocation) {
   op.payloads = allocation.payloads.size();
-  op.items.reserve(op.payloads + allocation.tensors.size());
   for (const auto& payload : allocation.payloads) {
     op.items.push_back({static_cast<char*>(payload.data), kUnknownRoom});
   }
@@ -235,11 +262,11 @@ Error prepareRead(Op& op, const Allocation& allocation) {
   return allOnHost ? Error() : listDeviceTargets(op, allocation);
 }
 
-Error prepareRecvInto(Op& op, const Message& message) {
+TP_HOT Error prepareRecvInto(Op& op, const Message& message) {
   return listBuffers(op, message);
 }
 
-std::string nameOfBuffer(size_t index, size_t payloads) {
+TP_OUT_OF_LINE std::string nameOfBuffer(size_t index, size_t payloads) {
   return index < payloads ? concat("payload ", index) : concat("tensor ", index - payloads);
 }
 

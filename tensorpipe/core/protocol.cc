@@ -32,21 +32,22 @@ void Protocol::establish(wire::Stream& stream, const std::vector<RouteSpec>& rou
   link_.surroundings.requestFlush();
 }
 
-void Protocol::submit(Op& op) {
-  if (finished_) return finishWith(op, error_);
-  if (op.kind == Op::Kind::kWrite) {
-    outbox_.add(op);
-    link_.surroundings.requestFlush();
-  } else if (op.kind != Op::Kind::kReady) {
-    submitRead(op);
-  } else if (stream_ || error_) {
-    finishWith(op, error_);
-  } else {
-    awaitingReady_.push(&op);
-  }
+void Protocol::submit(Op& op, bool polled) {
+  if (finished_ || op.kind == Op::Kind::kReady) return submitOther(op);
+  op.kind == Op::Kind::kWrite ? submitWrite(op) : submitRead(op, polled);
 }
 
-void Protocol::submitRead(Op& op) {
+TP_OUT_OF_LINE void Protocol::submitOther(Op& op) {
+  stream_ || error_ ? finishWith(op, error_) : awaitingReady_.push(&op);
+}
+
+TP_HOT void Protocol::submitWrite(Op& op) {
+  const bool lone = writesSinceFlush_++ == 0 && !batching_ && link_.open;
+  if (!lone || !outbox_.sendAtOnce(op, *stream_)) outbox_.add(op);
+  link_.surroundings.requestFlush();
+}
+
+TP_HOT void Protocol::submitRead(Op& op, bool polled) {
   if (callbacksFail_ && op.classic && !error_) return finishWith(op, peerError_);
   if (op.kind != Op::Kind::kRead || error_) {
     inbox_.add(op);
@@ -56,7 +57,8 @@ void Protocol::submitRead(Op& op) {
   if (error_ || !stream_) return;
   draining_ = false;
   if (Error error = inbox_.serve()) return fail(error);
-  if (Error error = receiveBuffered()) return fail(error);
+  if (Error error = receiveForNewRead(polled)) return fail(error);
+  inbox_.prepareForMessage();
   if (peerError_ || inbox_.failure()) link_.surroundings.requestFlush();
 }
 
@@ -67,21 +69,21 @@ bool Protocol::withdraw(Op& op) {
   return true;
 }
 
-void Protocol::finishWith(Op& op, const Error& error) {
+TP_OUT_OF_LINE void Protocol::finishWith(Op& op, const Error& error) {
   op.error = error;
   link_.surroundings.finish(op);
 }
 
-bool Protocol::poll() {
+bool Protocol::poll(size_t budget) {
   if (!stream_) return false;
   const bool hasOutput = !link_.writer.empty() || outbox_.awaitsDelivery();
   if (!hasOutput && !reader_->hasBuffered() && !stream_->mayHaveInput()) return false;
   const auto progress = [&] { return steps_ + reader_->received() + link_.writer.written(); };
   const uint64_t before = progress();
-  receive();
+  receive(budget);
   if (hasOutput) {
     const bool awaitedDelivery = outbox_.awaitsDelivery();
-    flush();
+    flush(budget);
     steps_ += awaitedDelivery && !outbox_.awaitsDelivery() ? 1 : 0;
   }
   return progress() != before;
@@ -107,7 +109,8 @@ bool Protocol::needsPolling() const {
   return !link_.writer.empty() || (link_.open ? outbox_.awaitsDelivery() : !peerError_);
 }
 
-void Protocol::flush(size_t budget) {
+TP_HOT void Protocol::flush(size_t budget) {
+  if (writesSinceFlush_ > 0) batching_ = std::exchange(writesSinceFlush_, 0) > 1;
   exposures_.advance();
   pulls_.advance();
   uploads_.advance();
@@ -137,19 +140,20 @@ void Protocol::send(size_t budget) {
 }
 
 void Protocol::settle() {
-  if (finished_) return;
-  if (!error_) {
-    if (stream_) outbox_.settle(*stream_);
-    inbox_.settle();
-    if (peerError_ && !outbox_.empty()) failWritesOnceReadsRest();
-    if (peerError_) inbox_.cutOff(peerError_);
-    Error error = inbox_.failure();
-    if (!error) error = outbox_.mistake();
-    if (!error && peerError_ && inbox_.starved()) error = peerError_;
-    if (error) fail(error);
+  if (error_) return settleAfterError();
+  if (stream_) outbox_.settle(*stream_);
+  inbox_.settle();
+  if (peerError_ && !outbox_.empty()) failWritesOnceReadsRest();
+  if (peerError_) inbox_.cutOff(peerError_);
+  const Error* error = inbox_.failure();
+  if (!error) error = outbox_.mistake();
+  if (!error && peerError_ && inbox_.starved()) error = &peerError_;
+  if (error) fail(*error);
+}
+
+TP_OUT_OF_LINE void Protocol::settleAfterError() {
+  if (finished_ || !exposures_.idle() || !pulls_.idle() || !uploads_.idle() || !loans_.idle())
     return;
-  }
-  if (!exposures_.idle() || !pulls_.idle() || !uploads_.idle() || !loans_.idle()) return;
   finished_ = true;
   while (!awaitingReady_.empty()) finishWith(*awaitingReady_.pop(), error_);
   inbox_.failAll(error_);
@@ -158,7 +162,7 @@ void Protocol::settle() {
 }
 
 // The first error sticks, so a reader that re-arms from its callbacks is served before it comes.
-void Protocol::failWritesOnceReadsRest() {
+TP_OUT_OF_LINE void Protocol::failWritesOnceReadsRest() {
   if (std::exchange(checkingReads_, true)) return;
   link_.surroundings.defer([this, finishedBefore = inbox_.finishedOps()] {
     checkingReads_ = false;
@@ -178,7 +182,7 @@ void Protocol::close() {
   stop(makeError<PipeClosedError>(), "");
 }
 
-void Protocol::fail(const Error& error) {
+TP_OUT_OF_LINE void Protocol::fail(const Error& error) {
   if (!error_) stop(error, error.what());
 }
 

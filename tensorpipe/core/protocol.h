@@ -21,12 +21,13 @@ class Protocol {
   void establish(wire::Stream& stream, const std::vector<RouteSpec>& routes,
                  const wire::Terms& peer);
 
-  void submit(Op& op);
+  // `polled` promises a call of poll, whatever this leaves in the stream.
+  void submit(Op& op, bool polled);
   // Finishes it with CancelledError if it has not started.
   bool withdraw(Op& op);
 
-  // Reads and writes a bounded amount. Returns whether anything happened.
-  bool poll();
+  // Reads and writes about `budget` bytes at most. Returns whether anything happened.
+  bool poll(size_t budget = tuning::kBytesPerTurn);
   // Acts on what has happened since the last time, and writes about `budget` bytes at most.
   void flush(size_t budget = tuning::kBytesPerTurn);
   // Before the owner stops polling: takes in even what no read is waiting for. Returns whether
@@ -53,17 +54,20 @@ class Protocol {
 
  private:
   // Reading frames: protocol_input.cc.
-  void receive();
-  Error receiveBuffered();
+  void receive(size_t budget);
+  Error receiveForNewRead(bool polled);
   Error receiveFrame(bool maySpill, bool& stalled);
   Error dispatch(wire::Header header, std::string_view head);
   template <class Frame, class Handle>
   Error handle(std::string_view head, Handle handler);
   void endInput(const Error& error);
 
-  void submitRead(Op& op);
+  void submitWrite(Op& op);
+  void submitRead(Op& op, bool polled);
+  void submitOther(Op& op);
   void send(size_t budget);
   void settle();
+  void settleAfterError();
   void failWritesOnceReadsRest();
   void finishWith(Op& op, const Error& error);
   void stop(const Error& error, const std::string& reason);
@@ -83,6 +87,9 @@ class Protocol {
   // The owner wanted to rest, and no read has come since.
   bool draining_ = false;
   uint64_t steps_ = 0;
+  size_t writesSinceFlush_ = 0;
+  // Writes have lately come several to a flush, and are worth batching.
+  bool batching_ = false;
 
   // How the peer ended. Messages that it sent before can still be read.
   Error peerError_;

@@ -12,23 +12,25 @@ size_t longestControlHead(const Limits& limits) {
 
 }  // namespace
 
-// Serves a new read from what was read ahead. All else waits for the next poll.
-Error Protocol::receiveBuffered() {
+// Serves a new read from what was read ahead, and a short body from the stream if a poll will see
+// to whatever is read along with it.
+Error Protocol::receiveForNewRead(bool polled) {
   wire::FrameReader& reader = *reader_;
-  reader.useStream(false);
-  for (bool stalled = false; !stalled && reader.hasBuffered() && !peerError_;) {
+  for (bool stalled = false; !stalled && !peerError_;) {
     if (reader.bodyLeft() == 0) {
-      if (!inbox_.wantsMessage()) break;
+      if (!reader.hasBuffered() || !inbox_.wantsMessage()) break;
+      reader.useStream(false);
       if (Error error = receiveFrame(/*maySpill=*/false, stalled)) return error;
     } else {
       if (bodyIsData_ || !inbox_.wantsBody()) break;
-      inbox_.readBody(reader, reader.bodyLeft());
+      reader.useStream(polled && reader.bodyLeft() <= tuning::kLongestReadAhead);
+      stalled = inbox_.readBody(reader, reader.bodyLeft()) == 0;
     }
   }
   return {};
 }
 
-void Protocol::receive() {
+TP_HOT void Protocol::receive(size_t budget) {
   wire::FrameReader& reader = *reader_;
   reader.useStream(true);
   if (error_ || peerError_) return void(reader.discard());
@@ -41,14 +43,15 @@ void Protocol::receive() {
   const uint64_t receivedBefore = reader.received();
   for (bool stalled = false; !stalled && !peerError_; steps_ += stalled ? 0 : 1) {
     const size_t moved = reader.received() - receivedBefore;
-    const size_t most = tuning::kBytesPerTurn - std::min(moved, tuning::kBytesPerTurn / 2);
+    const size_t most = budget - std::min(moved, budget / 2);
     // A reader that has just been served is about to come back.
     const bool served = inbox_.finishedOps() != finishedBefore;
     if (served) maySpill = false;
-    if (served || moved >= tuning::kBytesPerTurn) reader.useStream(false);
+    if (served || moved >= budget) reader.useStream(false);
 
     Error error;
     if (reader.bodyLeft() == 0) {
+      if (served && !reader.hasBuffered()) break;
       error = receiveFrame(maySpill, stalled);
     } else if (bodyIsData_) {
       stalled = link_.bulk.readBody(reader, most) == 0;
@@ -98,7 +101,7 @@ Error Protocol::handle(std::string_view head, Handle handler) {
   }
 }
 
-Error Protocol::dispatch(wire::Header header, std::string_view head) {
+TP_OUT_OF_LINE Error Protocol::dispatch(wire::Header header, std::string_view head) {
   using namespace wire;
   switch (header.kind()) {
     case Kind::kData:
@@ -137,7 +140,7 @@ Error Protocol::dispatch(wire::Header header, std::string_view head) {
   }
 }
 
-void Protocol::endInput(const Error& error) {
+TP_OUT_OF_LINE void Protocol::endInput(const Error& error) {
   if (peerError_) return;
   peerError_ = error;
   steps_++;

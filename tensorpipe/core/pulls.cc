@@ -4,7 +4,7 @@
 
 namespace tensorpipe::core {
 
-size_t Pulls::begin(Op& op, const wire::Layout& layout) {
+TP_OUT_OF_LINE size_t Pulls::begin(Op& op, const wire::Layout& layout) {
   std::vector<std::unique_ptr<Load>> loads;
   uint32_t held = 0;
   for (size_t index = 0; index < layout.buffers.size(); index++) {
@@ -151,7 +151,7 @@ void Pulls::mark(uint64_t id) {
   link_.surroundings.requestFlush();
 }
 
-void Pulls::step(uint64_t id) {
+TP_OUT_OF_LINE void Pulls::step(uint64_t id) {
   using State = Pull::State;
   const auto entry = loads_.find(id);
   if (entry == loads_.end()) return;

@@ -2,7 +2,7 @@
 
 namespace tensorpipe::core {
 
-char* Uploads::stage(Op& op, const Item& target, size_t length, size_t inlineBytes) {
+TP_OUT_OF_LINE char* Uploads::stage(Op& op, const Item& target, size_t length, size_t inlineBytes) {
   auto upload = std::ranges::find(staged_, target.place,
                                   [](const Upload& each) { return each.target.place; });
   if (upload == staged_.end()) {
@@ -13,7 +13,7 @@ char* Uploads::stage(Op& op, const Item& target, size_t length, size_t inlineByt
   return &upload->bytes[std::exchange(upload->target.length, upload->target.length + length)];
 }
 
-void Uploads::startStaged() {
+TP_OUT_OF_LINE void Uploads::startStaged() {
   while (!staged_.empty()) {
     running_.splice(running_.end(), staged_, staged_.begin());
     Upload& upload = running_.back();

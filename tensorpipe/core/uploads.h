@@ -21,7 +21,7 @@ class Uploads {
   void dropStaged() { staged_.clear(); }
 
   void advance() {
-    running_.remove_if([](const Upload& upload) { return upload.done; });
+    if (!idle()) running_.remove_if([](const Upload& upload) { return upload.done; });
   }
   void abandonAll();
   bool idle() const { return running_.empty(); }

@@ -12,7 +12,7 @@
 namespace tensorpipe::loop {
 
 // Returns true, with everything armed, if the driver should sleep until `wakeAt` at the latest.
-bool Engine::drive(Condition met, Deadline deadline, Deadline& wakeAt) {
+TP_HOT bool Engine::drive(Condition met, Deadline deadline, Deadline& wakeAt) {
   Clock::time_point lastSeenIdleAt = eventsRunAt_;
   for (unsigned emptyTurns = 0;;) {
     const bool worked = turn();
@@ -140,7 +140,7 @@ Poller::Armed Engine::armPollers(bool onlyQuiet) {
 
 // NOLINTEND(modernize-loop-convert)
 
-void Engine::runEvents(Clock::time_point now) {
+TP_OUT_OF_LINE void Engine::runEvents(Clock::time_point now) {
   eventsRunAt_ = now;
   if (now - cooledAt_ >= tuning::kCoolingInterval) {
     cooledAt_ = now;
@@ -150,7 +150,7 @@ void Engine::runEvents(Clock::time_point now) {
   uv_run(loop_.get(), UV_RUN_NOWAIT);
 }
 
-bool Engine::prepareToSleep(Clock::time_point now, Deadline& wakeAt) {
+TP_OUT_OF_LINE bool Engine::prepareToSleep(Clock::time_point now, Deadline& wakeAt) {
   const Poller::Armed armed = armPollers(/*onlyQuiet=*/false);
   if (armed == Poller::Armed::kBusy) return false;
   // libuv hands changes to the kernel only when it runs.
@@ -171,7 +171,7 @@ bool Engine::prepareToSleep(Clock::time_point now, Deadline& wakeAt) {
 }
 
 // Runs without the engine. The loop outlives every driver's sleep.
-void Engine::sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt) {
+TP_OUT_OF_LINE void Engine::sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt) {
   std::array<pollfd, 2> sources{
       {{bell.get(), POLLIN, 0}, {watchLoop ? uv_backend_fd(loop_.get()) : -1, POLLIN, 0}}};
   timespec timeout{};

@@ -12,7 +12,7 @@ struct Engine::Follower {
   std::condition_variable woken;
 };
 
-void Engine::submit(Task& task) {
+TP_HOT void Engine::submit(Task& task) {
   if (heldByThisThread()) {
     if (hasPosts()) runInbox();
     task.run();
@@ -26,7 +26,7 @@ void Engine::submit(Task& task) {
   leave(0, /*drove=*/false);
 }
 
-void Engine::post(Task& task) {
+TP_OUT_OF_LINE void Engine::post(Task& task) {
   unsigned state = 0;
   {
     const std::lock_guard lock(mutex_);
@@ -39,7 +39,7 @@ void Engine::post(Task& task) {
   wake(state & kLed ? kLeaderAsleep : kBackgroundAsleep);
 }
 
-void Engine::runInbox() {
+TP_OUT_OF_LINE void Engine::runInbox() {
   if (state_.load(std::memory_order_acquire) & kPosted) {
     const std::lock_guard lock(mutex_);
     state_.fetch_and(~kPosted);
@@ -90,14 +90,14 @@ void Engine::leave(unsigned notAnyMore, bool drove) {
   }
 }
 
-void Engine::wake(unsigned sleeper) {
+TP_OUT_OF_LINE void Engine::wake(unsigned sleeper) {
   if (sleeper == 0 || (state_.fetch_and(~sleeper) & sleeper) == 0) return;
   const std::lock_guard lock(mutex_);
   const os::Fd& bell = sleeper == kLeaderAsleep ? leaderBell_ : backgroundBell_;
   if (bell) eventfd_write(bell.get(), 1);
 }
 
-void Engine::runWithoutDriver() {
+TP_OUT_OF_LINE void Engine::runWithoutDriver() {
   while ((state_.load() & kPosted) && tryHold(0)) {
     runInbox();
     flushAll();
@@ -106,7 +106,7 @@ void Engine::runWithoutDriver() {
   }
 }
 
-void Engine::call(const std::function<void()>& function) {
+TP_OUT_OF_LINE void Engine::call(const std::function<void()>& function) {
   if (heldByThisThread()) return submit(function);
   std::atomic<bool> called{false};
   const auto hasRun = [&] { return called.load(std::memory_order_acquire); };
@@ -142,7 +142,7 @@ bool Engine::wait(Task* first, Condition met, Deadline deadline) {
 
 // Whoever holds the engine lets go soon, unless it is in a long callback. On failure the calling
 // thread is no longer the leader.
-bool Engine::holdAsLeader(Condition met, Deadline deadline) {
+TP_OUT_OF_LINE bool Engine::holdAsLeader(Condition met, Deadline deadline) {
   const auto start = Clock::now();
   while (!tryHold(0)) {
     const auto now = Clock::now();
@@ -181,7 +181,7 @@ void Engine::lead(Condition met, Deadline deadline) {
   leave(kLed, mustDrive);
 }
 
-void Engine::follow(Condition met, Deadline deadline) {
+TP_OUT_OF_LINE void Engine::follow(Condition met, Deadline deadline) {
   Follower follower{met, {}};
   std::unique_lock lock(mutex_);
   followers_.push_back(&follower);
@@ -192,7 +192,7 @@ void Engine::follow(Condition met, Deadline deadline) {
 }
 
 // Wakes those that have their result, and one more if there is no leader.
-void Engine::wakeFollowers() {
+TP_OUT_OF_LINE void Engine::wakeFollowers() {
   const std::lock_guard lock(mutex_);
   bool needsLeader = !(state_.load() & kLed);
   for (Follower* follower : followers_) {

@@ -59,6 +59,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return holder_.load(std::memory_order_relaxed) == pthread_self();
   }
 
+  // Whether this thread may do a task's work in place of submitting it.
+  bool mayRunAtOnce() const { return heldByThisThread() && !hasPosts(); }
+
   // True in a forked child, where the engine must not be used.
   bool inherited() const { return generation_ != os::forkGeneration(); }
 
@@ -73,6 +76,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void runWithoutCallbacks(Condition met);
 
   void noteCompletion() { completed_ = true; }
+
+  // Whether more than one poller has had work lately.
+  bool crowded() const { return active_.size() > 1; }
 
   // False for a visitor.
   bool driving() const { return driving_; }

@@ -6,7 +6,7 @@
 
 namespace tensorpipe::loop {
 
-void Poller::enlist() {
+TP_OUT_OF_LINE void Poller::enlist() {
   active_ = true;
   progressed_ = true;
   engine_.active_.push_back(this);

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe::loop {
 
 using Clock = std::chrono::steady_clock;
@@ -23,7 +25,7 @@ class Task {
   virtual void run() noexcept = 0;
 
   // A task that deletes itself when it has run.
-  static Task& once(std::function<void()> function) {
+  TP_OUT_OF_LINE static Task& once(std::function<void()> function) {
     struct Once final : Task {
       std::function<void()> function;
       void run() noexcept override {

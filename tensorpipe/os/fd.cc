@@ -12,7 +12,6 @@ namespace tensorpipe::os {
 namespace {
 
 // None of this is destroyed at exit, when other threads may still be using it.
-constinit std::atomic<unsigned> generation{0};
 constinit std::mutex tableMutex;
 constinit std::vector<bool>* owned = nullptr;
 constinit thread_local unsigned lockDepth = 0;
@@ -38,7 +37,7 @@ void closeAllInChild() {
     if ((*owned)[fd]) ::close(static_cast<int>(fd));
   }
   if (owned != nullptr) owned->clear();
-  generation.fetch_add(1, std::memory_order_relaxed);
+  forksSeen.fetch_add(1, std::memory_order_relaxed);
   unlockTable();
 }
 
@@ -48,9 +47,7 @@ void closeAllInChild() {
 
 }  // namespace
 
-unsigned forkGeneration() {
-  return generation.load(std::memory_order_relaxed);
-}
+constinit std::atomic<unsigned> forksSeen{0};
 
 Fd& Fd::operator=(Fd&& other) noexcept {
   if (this != &other) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <utility>
 
@@ -29,8 +30,12 @@ class TP_VISIBLE Fd {
   unsigned generation_ = 0;
 };
 
+extern constinit std::atomic<unsigned> forksSeen;
+
 // Differs between a process and its forked child. An object keeps the value that it was made under
 // to tell that it has been inherited.
-unsigned forkGeneration();
+inline unsigned forkGeneration() {
+  return forksSeen.load(std::memory_order_relaxed);
+}
 
 }  // namespace tensorpipe::os

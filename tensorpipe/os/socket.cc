@@ -219,7 +219,13 @@ Error tuneTcp(int socket, std::chrono::milliseconds unreachableTime) {
                      setOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval) &&
                      setOption(socket, IPPROTO_TCP, TCP_KEEPCNT, probes) &&
                      setOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  return tuned ? Error() : systemError("setting TCP options");
+  if (!tuned) return systemError("setting TCP options");
+  // Within a host nothing is congested, and pacing, as BBR does it, only costs timers.
+  constexpr std::string_view kUnpaced = "reno";
+  if (isWithinHost(socket)) {
+    setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
+  }
+  return {};
 }
 
 bool isWithinHost(int socket) {

@@ -21,26 +21,57 @@ enum Flag : uint8_t {
 
 constexpr size_t kLongestNumber = 9;
 constexpr size_t kShortestBuffer = 2;
+// An idle pipe keeps this much.
+constexpr size_t kMostPreparedBuffers = 256;
 
 bool isCpu(const Device& device) {
   return device.index == 0 && std::string_view(device.type) == "cpu";
+}
+
+// Makes the device in place, with no call.
+struct CpuDevice {
+  operator Device() const {  // NOLINT(google-explicit-constructor)
+    Device device;
+    for (const char letter : {'c', 'p', 'u'}) device.type.push_back(letter);
+    return device;
+  }
+};
+
+// The same for a tensor. Value-initialising one would cost as much as all the decoding.
+struct CpuTensor {
+  operator Descriptor::Tensor() const {  // NOLINT(google-explicit-constructor)
+    Descriptor::Tensor tensor;
+    for (const char letter : {'c', 'p', 'u'}) tensor.sourceDevice.type.push_back(letter);
+    return tensor;
+  }
+};
+
+TP_HOT void resizeTensors(std::vector<Descriptor::Tensor>& tensors, size_t count) {
+  if (tensors.size() > count) return tensors.resize(count);
+  tensors.reserve(count);
+  for (size_t missing = count - tensors.size(); missing > 0; missing--) {
+    tensors.emplace_back(CpuTensor());
+  }
 }
 
 class Encoder {
  public:
   Encoder(const Layout& layout, char* head) : layout_(layout), writer_(head) {}
 
-  char* encode(const Message& message) {
+  // `nextSource(length)` gives each buffer's Source in turn.
+  template <class NextSource>
+  char* encode(const Message& message, NextSource nextSource) {
     writer_.put<uint8_t>(message.metadata.empty() ? 0 : kHasMetadata);
     writer_.put<uint64_t>(message.payloads.size());
     writer_.put<uint64_t>(message.tensors.size());
     if (!message.metadata.empty()) writer_.put(message.metadata);
-    const Source* source = layout_.buffers.data();
-    for (const auto& payload : message.payloads) putBuffer(*source++, payload.metadata, nullptr);
+    for (const auto& payload : message.payloads) {
+      putBuffer(nextSource(payload.length), payload.metadata, nullptr);
+    }
     for (const auto& tensor : message.tensors) {
       const Device* target = tensor.targetDevice ? &*tensor.targetDevice : nullptr;
       if (target && target->type.size() > kLongestDeviceType) return nullptr;
-      putBuffer(*source++, tensor.metadata, target);
+      putBuffer(nextSource(tensor.length), tensor.metadata, target);
     }
     return writer_.position();
   }
@@ -60,7 +91,7 @@ class Encoder {
     if (!metadata.empty()) writer_.put(metadata);
   }
 
-  void putDevice(const Device& device) {
+  TP_OUT_OF_LINE void putDevice(const Device& device) {
     writer_.put(device.type);
     writer_.put<int32_t>(device.index);
   }
@@ -91,49 +122,46 @@ class Decoder {
           limits_.tensorsPerMessage, ")");
     }
     if (payloads + tensors > reader_.remaining() / kShortestBuffer) return malformed();
-    layout_.buffers.reserve(payloads + tensors);
+    layout_.count = payloads + tensors;
     layout_.payloads = payloads;
 
-    descriptor.payloads.resize(payloads);
+    if (descriptor.payloads.size() != payloads) resize(descriptor.payloads, payloads);
     for (auto& payload : descriptor.payloads) {
       if (!getBuffer(payload.length, payload.metadata) || source_ != 0 || (flags_ & kLent)) {
         return malformed();
       }
     }
-    if (descriptor.tensors.size() > tensors) descriptor.tensors.resize(tensors);
-    descriptor.tensors.reserve(tensors);
-    for (size_t index = 0; index < tensors; index++) {
-      if (index == descriptor.tensors.size()) descriptor.tensors.emplace_back(CpuTensor());
-      if (!getTensor(descriptor.tensors[index])) return malformed();
+    if (descriptor.tensors.size() != tensors) resizeTensors(descriptor.tensors, tensors);
+    for (auto& tensor : descriptor.tensors) {
+      if (!getTensor(tensor)) return malformed();
     }
     return reader_.remaining() == 0 ? Error() : malformed();
   }
 
  private:
-  // Makes a tensor in place. Value-initialising one would cost as much as all the decoding.
-  struct CpuTensor {
-    operator Descriptor::Tensor() const {  // NOLINT(google-explicit-constructor)
-      Descriptor::Tensor tensor;
-      for (const char letter : {'c', 'p', 'u'}) tensor.sourceDevice.type.push_back(letter);
-      return tensor;
-    }
-  };
+  TP_OUT_OF_LINE static void resize(std::vector<Descriptor::Payload>& payloads, size_t count) {
+    payloads.resize(count);
+  }
 
-  // Most devices are the CPU, which is told and made without a call.
-  static void assign(Device& to, const Device& from) {
-    if (!(isCpu(from) ? isCpu(to) : to == from)) to = from;
+  // Null is the CPU, which is the device of most tensors, and is told without a call.
+  static void assign(Device& to, const Device* from) {
+    if (from || !isCpu(to)) change(to, from);
+  }
+
+  TP_OUT_OF_LINE static void change(Device& to, const Device* from) {
+    to = from ? *from : Device("cpu", 0);
   }
 
   bool getTensor(Descriptor::Tensor& tensor) {
     if (!getBuffer(tensor.length, tensor.metadata)) return false;
     tensor.lent = (flags_ & kLent) != 0;
-    assign(tensor.sourceDevice, layout_.devices[source_]);
+    assign(tensor.sourceDevice, source_ == 0 ? nullptr : &layout_.devices[source_]);
     if (!(flags_ & kHasTarget)) {
       tensor.targetDevice.reset();
       return true;
     }
-    if (!tensor.targetDevice) tensor.targetDevice.emplace("cpu", 0);
-    assign(*tensor.targetDevice, target_ ? *target_ : layout_.devices.front());
+    if (!tensor.targetDevice) tensor.targetDevice.emplace(CpuDevice());
+    assign(*tensor.targetDevice, target_ ? &*target_ : nullptr);
     return true;
   }
 
@@ -150,7 +178,7 @@ class Decoder {
     return getMetadata(metadata);
   }
 
-  [[gnu::noinline]] bool getRareFields() {
+  TP_OUT_OF_LINE bool getRareFields() {
     if ((flags_ & kLent) && !reader_.get(layout_.tokens.emplace_back())) return false;
     if (flags_ & kNewSource) {
       Device device;
@@ -170,7 +198,7 @@ class Decoder {
            reader_.get(device.index);
   }
 
-  Error malformed() const {
+  TP_OUT_OF_LINE Error malformed() const {
     if (!tooLarge_) return describe<ProtocolError>("the peer sent a malformed descriptor");
     return describe<ProtocolError>("the peer sent a message larger than Limits::messageBytes (",
                                    limits_.messageBytes, ")");
@@ -191,10 +219,10 @@ void Layout::clear() {
   buffers.clear();
   if (devices.size() > 1) devices.resize(1);
   tokens.clear();
-  payloads = bytes = inlineBytes = lentBytes = 0;
+  count = payloads = bytes = inlineBytes = lentBytes = 0;
 }
 
-bool Layout::indexOf(std::string_view type, int index, uint16_t& device) {
+TP_OUT_OF_LINE bool Layout::indexOf(std::string_view type, int index, uint16_t& device) {
   for (device = 0; device < devices.size(); device++) {
     if (devices[device].index == index && devices[device].type == type) return true;
   }
@@ -214,12 +242,22 @@ size_t descriptorBound(const Message& message) {
   return bound;
 }
 
-[[gnu::flatten]] char* encodeDescriptor(const Message& message, const Layout& layout, char* head) {
-  return Encoder(layout, head).encode(message);
+char* encodeDescriptor(const Message& message, const Layout& layout, char* head) {
+  if (layout.buffers.empty()) {
+    return Encoder(layout, head).encode(message, [](size_t length) { return Source{length}; });
+  }
+  const Source* source = layout.buffers.data();
+  return Encoder(layout, head).encode(message, [&](size_t) { return *source++; });
 }
 
-[[gnu::flatten]] Error decodeDescriptor(std::string_view head, const Limits& limits,
-                                        Descriptor& descriptor, Layout& layout) {
+TP_HOT void prepareDescriptor(Descriptor& descriptor, const Layout& likely) {
+  if (likely.count > kMostPreparedBuffers) return;
+  if (likely.payloads > 0) descriptor.payloads.resize(likely.payloads);
+  resizeTensors(descriptor.tensors, likely.count - likely.payloads);
+}
+
+TP_HOT Error decodeDescriptor(std::string_view head, const Limits& limits, Descriptor& descriptor,
+                              Layout& layout) {
   layout.clear();
   return Decoder(head, limits, layout).decode(descriptor);
 }

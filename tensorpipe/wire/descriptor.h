@@ -28,7 +28,9 @@ struct Source {
 };
 
 struct Layout {
+  // A sender leaves it empty if they are all in the frame's body.
   std::vector<Source> buffers;
+  size_t count = 0;
   size_t payloads = 0;
   // The first is the CPU.
   std::vector<Device> devices{Device("cpu", 0)};
@@ -46,6 +48,8 @@ struct Layout {
 size_t descriptorBound(const Message& message);
 // Returns the end of what it wrote, or null if a target device's type is too long.
 char* encodeDescriptor(const Message& message, const Layout& layout, char* head);
+// Gives it the memory that decoding a message like this one would take.
+void prepareDescriptor(Descriptor& descriptor, const Layout& likely);
 // Reuses the memory of both results.
 Error decodeDescriptor(std::string_view head, const Limits& limits, Descriptor& descriptor,
                        Layout& layout);

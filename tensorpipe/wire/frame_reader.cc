@@ -18,7 +18,7 @@ size_t FrameReader::read(Pieces pieces, bool bulk) {
   return count;
 }
 
-bool FrameReader::fill(size_t needed) {
+TP_HOT bool FrameReader::fill(size_t needed) {
   while (useStream_ && buffer_.size() < needed) {
     // Memory follows the bytes that have arrived, not the length that was announced.
     const size_t missing =
@@ -42,15 +42,19 @@ size_t FrameReader::readBody(Cursor& target, size_t most, bool bulk) {
     count = target.fill(buffer_.data(), std::min(most, buffer_.size()));
     buffer_.pop(count);
   } else if (useStream_ && !ended_) {
-    gathered_.clear();
-    Cursor(target).take(most, gathered_, IOV_MAX);
-    count = target.skip(read(gathered_, bulk));
+    count = readInPlace(target, most, bulk);
   }
   bodyLeft_ -= count;
   return count;
 }
 
-size_t FrameReader::readBody(ByteQueue& target, size_t most) {
+TP_HOT size_t FrameReader::readInPlace(Cursor& target, size_t most, bool bulk) {
+  gathered_.clear();
+  Cursor(target).take(most, gathered_, IOV_MAX);
+  return target.skip(read(gathered_, bulk));
+}
+
+TP_OUT_OF_LINE size_t FrameReader::readBody(ByteQueue& target, size_t most) {
   const size_t length = std::min(most, bodyLeft_);
   const iovec room{target.reserve(length), length};
   Cursor cursor({&room, 1});

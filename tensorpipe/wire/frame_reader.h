@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tensorpipe/common/byte_queue.h>
+#include <tensorpipe/common/tuning.h>
 #include <tensorpipe/wire/frames.h>
 #include <tensorpipe/wire/stream.h>
 
@@ -38,7 +39,7 @@ class FrameReader {
   void enterBody(Header header) {
     buffer_.pop(sizeof header + header.headLength());
     bodyLeft_ = header.bodyLength();
-    if (bodyLeft_ >= shortestAhead_) ahead_ = shortestAhead_;
+    if (bodyLeft_ >= std::max(shortestAhead_, tuning::kShortestDirectBody)) ahead_ = shortestAhead_;
   }
 
   size_t bodyLeft() const { return bodyLeft_; }
@@ -60,6 +61,7 @@ class FrameReader {
 
  private:
   bool fill(size_t needed);
+  size_t readInPlace(Cursor& target, size_t most, bool bulk);
   size_t read(Pieces pieces, bool bulk);
 
   Stream& stream_;

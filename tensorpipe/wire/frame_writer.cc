@@ -13,7 +13,13 @@ void FrameWriter::borrow(iovec piece) {
   segments_.push(piece);
 }
 
-size_t FrameWriter::flush(Stream& stream, size_t budget) {
+TP_OUT_OF_LINE void FrameWriter::borrowFrom(Pieces pieces, size_t offset) {
+  Cursor rest(pieces);
+  rest.skip(offset);
+  rest.walk(SIZE_MAX, [this](char* data, size_t length) { borrow({data, length}); });
+}
+
+TP_HOT size_t FrameWriter::flush(Stream& stream, size_t budget) {
   if (pending_ == owned_.size() && pending_ > 0 && pending_ <= budget) {
     const iovec all = pieceOf(owned_.data(), pending_);
     const size_t accepted = stream.write({&all, 1});

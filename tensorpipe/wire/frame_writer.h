@@ -28,6 +28,14 @@ class FrameWriter {
 
   void borrow(iovec piece);
 
+  // While it is empty: offers `length` bytes to the stream, and borrows those that are left.
+  void writeThrough(Stream& stream, Pieces pieces, size_t length) {
+    const size_t accepted = stream.write(pieces);
+    queued_ += accepted;
+    written_ += accepted;
+    if (accepted < length) borrowFrom(pieces, accepted);
+  }
+
   // Writes at most `budget` bytes, and returns how many.
   size_t flush(Stream& stream, size_t budget);
 
@@ -54,6 +62,7 @@ class FrameWriter {
     segments_.back().iov_len += length;
   }
 
+  void borrowFrom(Pieces pieces, size_t offset);
   size_t gather(size_t budget, size_t mostPieces);
   void advance(size_t bytes);
 

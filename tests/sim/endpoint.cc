@@ -25,7 +25,7 @@ void Endpoint::establish(const wire::Terms& peer) {
 void Endpoint::submit(core::Op& op, Callback callback) {
   callbacks_.emplace(&op, std::move(callback));
   if (choices_.oneIn(2)) armedFor_.reset();
-  protocol_->submit(op);
+  protocol_->submit(op, /*polled=*/!armedFor_);
 }
 
 void Endpoint::finish(core::Op& op) {

@@ -30,7 +30,7 @@ class ShmConnection final : public Connection {
     dials_ ? dial(1ms) : watch();
   }
 
-  size_t write(Pieces pieces) override {
+  TP_HOT size_t write(Pieces pieces) override {
     if (!attached_ || writeError_) return 0;
     const size_t count = writer_.write(pieces);
     if (count > 0 && writer_.takeSleeper()) doorbell_.ring();
@@ -38,7 +38,7 @@ class ShmConnection final : public Connection {
     return count;
   }
 
-  size_t read(Pieces pieces, bool bulk) override {
+  TP_HOT size_t read(Pieces pieces, bool bulk) override {
     if (!attached_ || readError_) return 0;
     if (!reader_.readable()) {
       if (doorbell_.peerGone()) readError_ = makeError<EOFError>();
@@ -54,8 +54,8 @@ class ShmConnection final : public Connection {
     return !attached_ || reader_.readable() || doorbell_.peerGone() || readError_;
   }
 
-  // Reading ahead saves no system call here.
-  size_t readAhead() const override { return 512; }
+  // Reading ahead saves no system call here, and would wait for lines that are on their way.
+  size_t readAhead() const override { return Ring::kCellBytes; }
 
   bool arm(Interest interest) override {
     if (!attached_ || readError_) return true;
@@ -137,7 +137,7 @@ class ShmConnection final : public Connection {
     });
   }
 
-  void fail(const Error& error) {
+  TP_OUT_OF_LINE void fail(const Error& error) {
     readError_ = writeError_ = error;
     watcher_.close();
     activateUser();

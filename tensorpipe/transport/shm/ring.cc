@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include <tensorpipe/common/inlining.h>
 #include <tensorpipe/os/streaming_copy.h>
 
 namespace tensorpipe::transport::shm {
@@ -14,6 +15,7 @@ using tuning::kRingBytes;
 using tuning::kRingCells;
 
 constexpr size_t kPrefetchBytes = 2 * tuning::kKiB;
+constexpr size_t kClaimedBytes = 8 * tuning::kKiB;
 
 // What a step takes of the data area. It never wraps around.
 size_t dataOf(size_t length) {
@@ -29,6 +31,24 @@ bool takeFlag(std::atomic<uint32_t>& flag) {
 }  // namespace
 
 size_t RingWriter::write(Pieces pieces) {
+  const size_t length = pieces.size() == 1 ? pieces.front().iov_len : 0;
+  if (length == 0 || length > Ring::kCellBytes || cells_ - cellsRead_ == kRingCells) {
+    return writeSteps(pieces);
+  }
+  CellBytes bytes{};
+  std::memcpy(bytes.data(), pieces.front().iov_base, length);
+  publish(bytes, length);
+  return length;
+}
+
+// The reader polls the cell's line, so it is written last and in one go.
+void RingWriter::publish(const CellBytes& first, size_t length) {
+  Ring::Cell& cell = ring_->cells[cells_++ % kRingCells];
+  cell.bytes = first;
+  cell.stamp.store(static_cast<uint32_t>(cells_) | length << 32, std::memory_order_release);
+}
+
+TP_HOT size_t RingWriter::writeSteps(Pieces pieces) {
   const size_t total = totalLength(pieces);
   const size_t step = std::clamp(total / 8, tuning::kSmallestRingStep, tuning::kLargestRingStep);
   Cursor source(pieces);
@@ -41,16 +61,16 @@ size_t RingWriter::write(Pieces pieces) {
       if (!refresh() || full()) break;
       length = std::min(length, Ring::kCellBytes + kRingBytes - (data_ - dataRead_));
     }
-    // The reader polls the cell's line, so it is written last and in one go.
-    std::array<char, Ring::kCellBytes> first{};
+    CellBytes first{};
     const size_t inCell = source.drain(first.data(), std::min(length, first.size()));
     if (length > inCell) copier_.copy(source, &ring_->data[start], length - inCell);
-    Ring::Cell& cell = ring_->cells[cells_++ % kRingCells];
-    cell.bytes = first;
-    cell.stamp.store(static_cast<uint32_t>(cells_) | length << 32, std::memory_order_release);
+    publish(first, length);
     data_ += dataOf(length);
     left -= length;
   }
+  // The next write is likely to be as long, and need not wait to take these lines from the reader.
+  const size_t ahead = std::min({dataOf(total), kClaimedBytes, kRingBytes - data_ % kRingBytes});
+  if (left == 0) copier_.claim(&ring_->data[data_ % kRingBytes], ahead);
   return total - left;
 }
 
@@ -86,6 +106,19 @@ void RingWriter::release() {
 }
 
 size_t RingReader::read(Pieces pieces, bool bulk) {
+  if (offset_ > 0 || pieces.size() != 1 || pieces.front().iov_len < Ring::kCellBytes) {
+    return readSteps(pieces, bulk);
+  }
+  if (length_ == 0 && !beginStep()) return 0;
+  if (length_ > Ring::kCellBytes) return readSteps(pieces, bulk);
+  // A copy of a fixed length needs no call.
+  std::memcpy(pieces.front().iov_base, cell().bytes.data(), Ring::kCellBytes);
+  const size_t length = length_;
+  endStep();
+  return length;
+}
+
+TP_HOT size_t RingReader::readSteps(Pieces pieces, bool bulk) {
   Cursor target(pieces);
   size_t total = 0;
   while (!target.atEnd() && (offset_ < length_ || beginStep())) {

@@ -58,6 +58,10 @@ class RingWriter {
   void release();
 
  private:
+  using CellBytes = std::array<char, Ring::kCellBytes>;
+
+  size_t writeSteps(Pieces pieces);
+  void publish(const CellBytes& first, size_t length);
   bool refresh();
   bool full() const;
 
@@ -95,6 +99,7 @@ class RingReader {
  private:
   Ring::Cell& cell() const { return ring_->cells[cells_ % tuning::kRingCells]; }
   uint32_t nextNumber() const { return static_cast<uint32_t>(cells_ + 1); }
+  size_t readSteps(Pieces pieces, bool bulk);
   bool beginStep();
   void endStep();
 

@@ -7,6 +7,7 @@
 #include <emmintrin.h>
 #endif
 
+#include <tensorpipe/common/inlining.h>
 #include <tensorpipe/transport/shm/ring.h>
 
 namespace tensorpipe::transport::shm {
@@ -65,7 +66,7 @@ void stream(Cursor& source, char* target, size_t bytes) {
 
 }  // namespace
 
-void StepCopier::copy(Cursor& source, char* target, size_t bytes) {
+TP_OUT_OF_LINE void StepCopier::copy(Cursor& source, char* target, size_t bytes) {
   const auto copyBy = [&](bool streaming) {
     streaming ? stream(source, target, bytes) : void(source.drain(target, bytes));
   };
@@ -82,6 +83,18 @@ void StepCopier::copy(Cursor& source, char* target, size_t bytes) {
   float& cost = cost_[streaming ? 1 : 0];
   cost = cost == 0 || sample < cost / 2 ? sample : (cost + std::min(sample, 2 * cost)) / 2;
   streams_ = cost_[1] > 0 && cost_[1] * kStreamingHandicap < cost_[0];
+}
+
+void StepCopier::claim(char* target, size_t bytes) const {
+  if (streams_ && bytes >= kSmallestStreamedStep) return;
+  for (size_t at = 0; at < bytes; at += kCacheLine) {
+#ifdef __x86_64__
+    // The builtin fetches only for reading, unless the whole build is for newer processors.
+    asm volatile("prefetchw %0" : : "m"(target[at]));
+#else
+    __builtin_prefetch(target + at, /*for writing*/ 1);
+#endif
+  }
 }
 
 void fence() {
