@@ -55,6 +55,8 @@ class Host {
   // Reaches the peer's channel in order with all else on the pipe. A note sent while the channel
   // is being opened arrives before the first message.
   virtual void note(std::string_view bytes) = 0;
+  // Sends the notes so far now, and not when the channel's call has returned.
+  virtual void hurry() {}
 
   // Bulk bytes on the pipe's own connection. The receiver must expect them before they are sent.
   virtual void sendBytes(const Chunk& chunk) = 0;

@@ -34,8 +34,9 @@ constexpr size_t kLongestReadAhead = 32 * kKiB;
 constexpr size_t kShortestDirectBody = 512;
 // An idle pipe keeps a buffer up to this size.
 constexpr size_t kKeptBufferBytes = 32 * kKiB;
-// What the recycled operations of one thread may keep.
-constexpr size_t kPooledOpBytes = 4 * kMiB;
+// What the recycled operations of one thread may keep: enough for 100,000 tensors a message, whose
+// lists would otherwise cost twice as much in page faults as in work.
+constexpr size_t kPooledOpBytes = 32 * kMiB;
 
 // The idle policy.
 

@@ -37,12 +37,13 @@ Error Exposures::onRequest(const wire::Request& request, Op* op) {
   return {};
 }
 
-Error Exposures::claim(Load& load) {
+TP_HOT Error Exposures::claim(Load& load) {
   std::vector<Item>& items = load.op.items;
   if (load.runs.empty() || load.runs.size() % 2 != 0 || load.runs[0] >= items.size()) {
     return badRequest();
   }
   load.whole = load.op.chunkIn(items[load.runs[0]].place);
+  load.whole.pieces.reserve(std::min<size_t>(load.runs[1], items.size()));
   for (size_t run = 0; run < load.runs.size(); run += 2) {
     const size_t first = load.runs[run];
     const size_t count = load.runs[run + 1];

@@ -40,6 +40,10 @@ void Route::note(std::string_view bytes) {
   link_.send(wire::Note{peerIndex, std::string(bytes)});
 }
 
+void Route::hurry() {
+  if (link_.open) link_.writer.flush(connection(), tuning::kBytesPerTurn);
+}
+
 void Route::sendBytes(const Chunk& chunk) {
   link_.bulk.send(chunk);
   link_.surroundings.requestFlush();

@@ -57,6 +57,7 @@ class Route final : public channel::Host {
   transport::Connection& connection() override;
   channel::Endpoint endpoint() const override;
   void note(std::string_view bytes) override;
+  void hurry() override;
   void sendBytes(const Chunk& chunk) override;
   void expectBytes(const Chunk& chunk, Done done) override;
   void stopSending(const Chunk& chunk) override;

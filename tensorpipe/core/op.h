@@ -123,7 +123,7 @@ class Op final : public OpState, public loop::Task {
   class Pool;
 
   // The larger the charge for each, the fewer a thread keeps that only ever frees them.
-  static constexpr size_t kLeastFootprint = 16 * tuning::kKiB;
+  static constexpr size_t kLeastFootprint = 128 * tuning::kKiB;
 
   Op() = default;
   ~Op() = default;

@@ -20,8 +20,7 @@ class GpuBuffers {
   // Of the region of the item that was last located.
   size_t roomAfter(const Item& item) const { return uses_[last_].region.end - item.data; }
 
-  Error locate(const Buffer& buffer, Item& item) {
-    const DeviceMemory memory = buffer.deviceMemory();
+  Error locate(const DeviceMemory& memory, Item& item) {
     if (!memory.accelerator) return describe<LogicError>("its type of buffer is not supported");
     item.data = static_cast<char*>(memory.ptr);
     item.place = {memory.accelerator, 0};
@@ -37,9 +36,7 @@ class GpuBuffers {
     }
     item.place.device = use.region.device;
     const Accelerator::Stream stream{item.place.device, memory.stream};
-    if (std::find(use.streams.rbegin(), use.streams.rend(), stream) == use.streams.rend()) {
-      use.streams.push_back(stream);
-    }
+    if (use.streams.empty() || use.streams.back() != stream) addStream(use, stream);
     return {};
   }
 
@@ -59,7 +56,11 @@ class GpuBuffers {
     std::vector<Accelerator::Stream> streams;
   };
 
-  void select(Accelerator* accelerator) {
+  TP_OUT_OF_LINE static void addStream(Use& use, const Accelerator::Stream& stream) {
+    if (std::ranges::count(use.streams, stream) == 0) use.streams.push_back(stream);
+  }
+
+  TP_OUT_OF_LINE void select(Accelerator* accelerator) {
     last_ = std::ranges::find(uses_, accelerator, &Use::accelerator) - uses_.begin();
     if (last_ == uses_.size()) uses_.push_back({accelerator, {}, {}});
   }
@@ -77,8 +78,7 @@ char* hostAddress(const Buffer& buffer) {
 }
 
 // Whether the buffer stands for a loan that this operation makes, or for a view that it wants.
-bool listLoan(Op& op, const Buffer& buffer, Item& item) {
-  if (buffer.deviceMemory().accelerator) return false;
+TP_OUT_OF_LINE bool listLoan(Op& op, const Buffer& buffer, Item& item) {
   if (op.kind != Op::Kind::kWrite && buffer.holds<ViewBuffer>()) {
     item.data = reinterpret_cast<char*>(buffer.unwrap<ViewBuffer>().view);
     item.isView = true;
@@ -90,18 +90,20 @@ bool listLoan(Op& op, const Buffer& buffer, Item& item) {
   return item.isView || item.isLent;
 }
 
-TP_OUT_OF_LINE Error listDeviceBuffers(Op& op, const Message& message) {
+TP_HOT Error listDeviceBuffers(Op& op, const Message& message) {
   GpuBuffers gpu;
   for (size_t index = op.payloads; index < op.items.size(); index++) {
     const Buffer& buffer = message.tensors[index - op.payloads].buffer;
-    if (buffer.isCpu() || listLoan(op, buffer, op.items[index])) continue;
-    if (Error error = gpu.locate(buffer, op.items[index])) return mistake(op, index, error.what());
+    const DeviceMemory memory = buffer.deviceMemory();
+    if (buffer.isCpu() || (!memory.accelerator && listLoan(op, buffer, op.items[index]))) continue;
+    if (Error error = gpu.locate(memory, op.items[index])) return mistake(op, index, error.what());
   }
   return gpu.record(op);
 }
 
 Error listBuffers(Op& op, const Message& message) {
   op.payloads = message.payloads.size();
+  op.items.reserve(op.payloads + message.tensors.size());
   for (const auto& payload : message.payloads) {
     op.items.push_back({static_cast<char*>(payload.data), payload.length});
   }
@@ -119,14 +121,15 @@ Error listBuffers(Op& op, const Message& message) {
   return {};
 }
 
-TP_OUT_OF_LINE Error listDeviceTargets(Op& op, const Allocation& allocation) {
+TP_HOT Error listDeviceTargets(Op& op, const Allocation& allocation) {
   GpuBuffers gpu;
   for (size_t index = op.payloads; index < op.items.size(); index++) {
     const Buffer& buffer = allocation.tensors[index - op.payloads].buffer;
     Item& item = op.items[index];
-    if (buffer.isCpu() || listLoan(op, buffer, item)) continue;
+    const DeviceMemory memory = buffer.deviceMemory();
+    if (buffer.isCpu() || (!memory.accelerator && listLoan(op, buffer, item))) continue;
     item.length = 1;
-    if (Error error = gpu.locate(buffer, item)) {
+    if (Error error = gpu.locate(memory, item)) {
       item.data = nullptr;
       op.addressError = error;
     } else if (item.data) {
@@ -170,7 +173,7 @@ bool placeAllInline(Op& op, const Message& message, size_t inlineBytes) {
 }
 
 // The same for any message. The items are those buffers that are held back.
-TP_OUT_OF_LINE Error placeEach(Op& op, const Message& message, size_t inlineBytes) {
+TP_HOT Error placeEach(Op& op, const Message& message, size_t inlineBytes) {
   op.body.resize(1);
   if (Error error = listBuffers(op, message)) return error;
   wire::Layout& layout = op.layout;
@@ -251,6 +254,7 @@ TP_HOT Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
 
 Error prepareRead(Op& op, const Allocation& allocation) {
   op.payloads = allocation.payloads.size();
+  op.items.reserve(op.payloads + allocation.tensors.size());
   for (const auto& payload : allocation.payloads) {
     op.items.push_back({static_cast<char*>(payload.data), kUnknownRoom});
   }

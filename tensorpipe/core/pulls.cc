@@ -4,7 +4,7 @@
 
 namespace tensorpipe::core {
 
-TP_OUT_OF_LINE size_t Pulls::begin(Op& op, const wire::Layout& layout) {
+TP_HOT size_t Pulls::begin(Op& op, const wire::Layout& layout) {
   std::vector<std::unique_ptr<Load>> loads;
   uint32_t held = 0;
   for (size_t index = 0; index < layout.buffers.size(); index++) {
@@ -18,6 +18,7 @@ TP_OUT_OF_LINE size_t Pulls::begin(Op& op, const wire::Layout& layout) {
     if (match == loads.end()) {
       match = loads.emplace(match, new Load{op, source.device, layout.devices[source.device],
                                             source.shareable, op.chunkIn(target.place)});
+      if (loads.size() == 1) loads.front()->whole.pieces.reserve(layout.count - index);
     }
     Load& load = **match;
     load.whole.pieces.push_back({target.data, source.length});
@@ -57,7 +58,7 @@ Route* Pulls::chooseRoute(Load& load) {
   return nullptr;
 }
 
-void Pulls::request(std::unique_ptr<Load> load) {
+TP_OUT_OF_LINE void Pulls::request(std::unique_ptr<Load> load) {
   if (ended_ && !load->op.error) load->op.error = ended_;
   Route* route = load->op.error ? nullptr : chooseRoute(*load);
   if (!route) {

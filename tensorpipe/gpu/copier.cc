@@ -8,7 +8,7 @@
 
 namespace tensorpipe::gpu {
 
-std::vector<Copy> pairUp(Pieces targets, Pieces sources) {
+TP_HOT std::vector<Copy> pairUp(Pieces targets, Pieces sources) {
   std::vector<Copy> copies;
   copies.reserve(std::max(targets.size(), sources.size()));
   Cursor from(sources);

@@ -14,9 +14,15 @@ Exports::Plan Exports::plan(const Chunk& chunk, bool mayName) {
     shareOf = findShares(chunk, shares);
     chooseNamed(runtimeOf(chunk.place), shares, plan.named);
   }
+  if (plan.named.empty()) {
+    plan.packed.pieces = chunk.pieces;
+    plan.packed.length = chunk.length;
+    plan.runs = {{0, 0, chunk.length}};
+    return plan;
+  }
   for (size_t index = 0; index < chunk.pieces.size(); index++) {
     const iovec& piece = chunk.pieces[index];
-    const Share& share = shares[shareOf.empty() ? 0 : shareOf[index]];
+    const Share& share = shares[shareOf[index]];
     Run run{share.source, plan.packed.length, piece.iov_len};
     if (share.source == 0) {
       plan.packed.pieces.push_back(piece);

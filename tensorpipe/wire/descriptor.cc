@@ -1,5 +1,7 @@
 #include <tensorpipe/wire/descriptor.h>
 
+#include <algorithm>
+
 #include <tensorpipe/common/errors.h>
 
 namespace tensorpipe::wire {
@@ -21,8 +23,8 @@ enum Flag : uint8_t {
 
 constexpr size_t kLongestNumber = 9;
 constexpr size_t kShortestBuffer = 2;
-// An idle pipe keeps this much.
-constexpr size_t kMostPreparedBuffers = 256;
+// About 0.5 MiB, which the pipe keeps until its next message.
+constexpr size_t kMostPreparedBuffers = 4096;
 
 bool isCpu(const Device& device) {
   return device.index == 0 && std::string_view(device.type) == "cpu";
@@ -54,6 +56,12 @@ TP_HOT void resizeTensors(std::vector<Descriptor::Tensor>& tensors, size_t count
   }
 }
 
+// A type is too short to be worth a call.
+bool isSame(const Device& a, const Device& b) {
+  if (a.index != b.index || a.type.size() != b.type.size()) return false;
+  return std::mismatch(a.type.begin(), a.type.end(), b.type.begin()).first == a.type.end();
+}
+
 class Encoder {
  public:
   Encoder(const Layout& layout, char* head) : layout_(layout), writer_(head) {}
@@ -79,7 +87,7 @@ class Encoder {
  private:
   void putBuffer(const Source& source, const std::string& metadata, const Device* target) {
     const bool newSource = source.device != source_;
-    const bool newTarget = target && !(target_ ? *target == *target_ : isCpu(*target));
+    const bool newTarget = target && !(target_ ? isSame(*target, *target_) : isCpu(*target));
     writer_.put<uint8_t>((source.held ? kHeld : 0) | (source.shareable ? kShareable : 0) |
                          (metadata.empty() ? 0 : kHasMetadata) | (target ? kHasTarget : 0) |
                          (newSource ? kNewSource : 0) | (newTarget ? kNewTarget : 0) |
@@ -123,6 +131,7 @@ class Decoder {
     }
     if (payloads + tensors > reader_.remaining() / kShortestBuffer) return malformed();
     layout_.count = payloads + tensors;
+    layout_.buffers.reserve(layout_.count);
     layout_.payloads = payloads;
 
     if (descriptor.payloads.size() != payloads) resize(descriptor.payloads, payloads);
@@ -143,13 +152,12 @@ class Decoder {
     payloads.resize(count);
   }
 
-  // Null is the CPU, which is the device of most tensors, and is told without a call.
+  // Null is the CPU, which is the device of most tensors. A type is too short to be worth a call.
   static void assign(Device& to, const Device* from) {
-    if (from || !isCpu(to)) change(to, from);
-  }
-
-  TP_OUT_OF_LINE static void change(Device& to, const Device* from) {
-    to = from ? *from : Device("cpu", 0);
+    if (from ? isSame(to, *from) : isCpu(to)) return;
+    to.index = from ? from->index : 0;
+    to.type.clear();
+    for (const char letter : from ? std::string_view(from->type) : "cpu") to.type.push_back(letter);
   }
 
   bool getTensor(Descriptor::Tensor& tensor) {

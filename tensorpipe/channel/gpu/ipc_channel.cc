@@ -179,6 +179,7 @@ class IpcChannel final : public StagedChannel {
   void announce(const Chunk& chunk) {
     if (chunk.pieces.size() <= tuning::kMostSingleCopies) return;
     host().note(wire::encode(Note{Note::Kind::kOfferComing, chunk.place.device}));
+    host().hurry();
   }
 
   void stage(const OfferPtr& offer, Sharing sharing, bool again = false) {
