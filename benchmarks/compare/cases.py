@@ -83,6 +83,7 @@ SUITES = {
     "odd": both_paths("echo", [f"1x{size}" for size in ODD_SIZES], "misaligned"),
     "situations": [
         *both_paths("echo", ["100000x8", f"256x{4 * KIB}", GPT2]),
+        *both_paths("echo", ["1x8"], "idle-pipes"),
         *both_paths("echo", SPREAD, "payloads"),
         *both_paths("echo", SPREAD, "threads"),
         *both_paths("echo", SPREAD, "one-core"),

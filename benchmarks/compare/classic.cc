@@ -11,6 +11,7 @@ namespace {
 namespace tp = tensorpipe;
 
 constexpr size_t kFanInSenders = 64;
+constexpr size_t kIdlePipes = 500;
 
 // Declared after the roles that use it, so that their callbacks have fired when they go.
 class Endpoint {
@@ -47,6 +48,25 @@ class Endpoint {
   std::shared_ptr<tp::Listener> listener_;
 };
 
+// Pipes that have carried a message each way, and wait for another.
+std::vector<std::shared_ptr<tp::Pipe>> idlePipes(
+    const Case& c, const std::function<std::shared_ptr<tp::Pipe>()>& open) {
+  std::vector<std::shared_ptr<tp::Pipe>> pipes(c.has("idle-pipes") ? kIdlePipes : 0);
+  for (auto& pipe : pipes) {
+    pipe = open();
+    std::promise<void> heard;
+    pipe->write({}, check);
+    pipe->readDescriptor([&](const tp::Error& error, const tp::Descriptor&) {
+      check(error);
+      pipe->read({}, check);
+      pipe->readDescriptor([](const tp::Error&, const tp::Descriptor&) {});
+      heard.set_value();
+    });
+    heard.get_future().wait();
+  }
+  return pipes;
+}
+
 // Stops a stream once it has run for long enough.
 std::function<bool()> timed(const Case& c) {
   return [meter = Meter::forStream(c), untimed = c.shape.window()]() mutable {
@@ -67,6 +87,7 @@ void echo(const Case& c) {
         Receiver echoer(c, 1, nullptr);
         Endpoint endpoint(c);
         endpoint.invite(clients[0]);
+        const auto idle = idlePipes(c, [&] { return endpoint.accept(); });
         echoer.start(endpoint.accept());
         echoer.wait();
         clients[0].barrier();
@@ -74,7 +95,9 @@ void echo(const Case& c) {
       [&](const Line& server) {
         Pinger pinger(c);
         Endpoint endpoint(c);
-        pinger.start(endpoint.connect(server.receive()));
+        const std::string url = server.receive();
+        const auto idle = idlePipes(c, [&] { return endpoint.connect(url); });
+        pinger.start(endpoint.connect(url));
         pinger.wait();
         report(pinger.oneWayTime());
         server.barrier();

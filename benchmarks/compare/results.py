@@ -59,7 +59,8 @@ def print_cliffs(cases: list[Case], results: Results) -> None:
     for small, large in itertools.pairwise(cases):
         growth = large.bytes / small.bytes
         alike = (small.path, small.mode, small.options) == (large.path, large.mode, large.options)
-        if not alike or not 1 < growth <= 10:
+        one_change = small.tensors == large.tensors or small.groups[0][1] == large.groups[0][1]
+        if not alike or not one_change or not 1 < growth <= 10:
             continue
         for name in ("ours", "ours blocking"):
             before, after = results.of(small).get(name), results.of(large).get(name)

@@ -24,6 +24,10 @@ _T = TypeVar("_T")
 # When an awaited send first takes incoming messages into the spill, and how often after that.
 _FIRST_PRESS_SECONDS = 0.001
 _PRESS_SECONDS = 0.1
+# How long an awaited call may keep the event loop to wait for a quick peer, which saves two
+# hand-overs between threads, and how many calls at most do not try after that has failed.
+_LINGER_SECONDS = 0.00015
+_MOST_SKIPS = 256
 # How long exit waits for a callback of a future.
 _EXIT_SECONDS = 1.0
 
@@ -168,7 +172,29 @@ def _doorbell_of(loop: asyncio.AbstractEventLoop) -> _core.Doorbell:
     return doorbell
 
 
+class _Lingering:
+    """Waits on the event loop's own thread for a moment, as long as that has lately paid."""
+
+    def __init__(self) -> None:
+        self._skips = self._skips_left = 0
+
+    async def succeeds(self, request: _core.Request) -> bool:
+        if self._skips_left > 0:
+            self._skips_left -= 1
+            return False
+        # Other tasks go first, and the peer answers meanwhile.
+        await asyncio.sleep(0)
+        ready = request.wait(0 if self._skips_left > 0 else _LINGER_SECONDS)
+        self._skips = self._skips_left = 0 if ready else min(2 * self._skips + 1, _MOST_SKIPS)
+        return ready
+
+
+_lingering = _Lingering()
+
+
 async def _until_ready(request: _core.Request, sending: bool) -> None:
+    if await _lingering.succeeds(request):
+        return
     loop = asyncio.get_running_loop()
     ready = loop.create_future()
     timer: asyncio.TimerHandle | None = None

@@ -100,3 +100,10 @@ def test_clang_with_each_backend_off(run, cmake_build, source_dir, tmp_path):
         report = json.loads(run(tmp_path / "bin/tensorpipe-info", "--json").stdout)
         assert not {backend["name"].upper() for backend in report["backends"]} & set(off)
         assert "0 OK" in run(tmp_path / "bin/sendrecv_perf", "-b", "1M").stdout
+
+
+def test_each_file_compiles_alone(run, source_dir, tmp_path):
+    options = ["-DCMAKE_UNITY_BUILD=OFF", "-DCMAKE_BUILD_TYPE=None", STRICT]
+    run("cmake", "-S", source_dir, "-B", tmp_path, "-G", "Ninja", *options)
+    run("cmake", "--build", tmp_path, "--target", "tensorpipe")
+    assert not list(tmp_path.rglob("unity_*"))

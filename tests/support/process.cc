@@ -4,10 +4,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 #include <thread>
@@ -16,6 +18,7 @@
 #include <gtest/gtest.h>
 
 #include <tests/support/shared.h>
+#include <tests/support/usage.h>
 
 namespace tensorpipe::test {
 namespace {
@@ -52,6 +55,22 @@ thread_local std::function<std::string()> diagnosis;
     giveUp(std::string("uncaught exception: ") + exception.what());
   }
   std::exit(0);
+}
+
+bool isInState(const std::string& task, char state) {
+  std::string status;
+  std::getline(std::ifstream(task + "/stat"), status);
+  return status.find(std::string(") ") + state) != std::string::npos;
+}
+
+// A sanitizer's allocator would stay locked in the child if another thread were inside it.
+void letOtherThreadsRest() {
+  using Tasks = std::filesystem::directory_iterator;
+  const auto running = [](const auto& task) { return isInState(task.path(), 'R'); };
+  for (const auto until = Clock::now() + 2s; Clock::now() < until;
+       std::this_thread::sleep_for(1ms)) {
+    if (std::count_if(Tasks("/proc/self/task"), Tasks(), running) <= 1) return;
+  }
 }
 
 void collectVerdict() {
@@ -102,11 +121,8 @@ void waitUntil(const std::string& what, const std::function<bool()>& condition) 
 
 void stopProcess(pid_t pid) {
   kill(pid, SIGSTOP);
-  waitUntil("the process has stopped", [&] {
-    std::string status;
-    std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
-    return status.find(") T ") != std::string::npos;
-  });
+  waitUntil("the process has stopped",
+            [&] { return isInState("/proc/" + std::to_string(pid), 'T'); });
 }
 
 Process::Process(const std::function<void()>& body) {
@@ -117,6 +133,7 @@ Process::Process(const std::function<void()>& body) {
     const auto* test = testing::UnitTest::GetInstance()->current_test_info();
     if (std::exchange(current, test) != test) shared.skipped = false;
   }
+  if (kSanitized) letOtherThreadsRest();
   std::fflush(nullptr);
   pid_ = fork();
   if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "fork");
