@@ -57,6 +57,7 @@ Reclaimer::~Reclaimer() {
   wanted_.notify_one();
   if (thread_.joinable()) thread_.join();
   if (batches_.empty()) return;
+  for (Batch& batch : batches_) batch.mark.reset();
   auto& leftovers = os::perProcess<Leftovers>();
   const std::lock_guard lock(leftovers.mutex);
   leftovers.batches.splice(leftovers.batches.end(), batches_);

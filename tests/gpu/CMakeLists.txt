@@ -9,6 +9,8 @@ target_link_libraries(tp_gpu_cases PUBLIC tensorpipe_test_support)
 set(cases tp_gpu_cases tensorpipe_contract)
 
 tp_add_gtest(fake_gpu_test SOURCES fake_app.cc fake_test.cc LIBRARIES ${cases} tp_fake_gpu WITH_LONG)
+# The slowest starts first.
+set_tests_properties(fake_gpu_test PROPERTIES COST 100)
 
 if(TP_USE_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual)

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include <tensorpipe/loop/task.h>
+#include <tensorpipe/os/per_process.h>
 #include <tensorpipe/os/system.h>
-#include <tensorpipe/transport/ibv/per_process.h>
 #include <tensorpipe/transport/ibv/queue_pair.h>
 #include <tensorpipe/transport/ibv/tuning.h>
 
@@ -103,7 +103,7 @@ Error pinGpuMemory(gpu::Runtime& runtime, int device, ibv::Region& region, unsig
 }
 
 Error proveGpuDirect(gpu::Runtime& runtime, int device, const ibv::Port& port) {
-  auto& scratches = ibv::perProcess<Scratches>();
+  auto& scratches = os::perProcess<Scratches>();
   const std::lock_guard lock(scratches.mutex);
   Scratch& scratch = scratches.byGpu[{&runtime, device}];
   const auto length = std::min<uint32_t>(kProofBytes, port.address.largestMessage);

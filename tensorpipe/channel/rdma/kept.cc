@@ -5,15 +5,15 @@
 #include <mutex>
 
 #include <tensorpipe/common/log.h>
-#include <tensorpipe/transport/ibv/per_process.h>
+#include <tensorpipe/os/per_process.h>
 #include <tensorpipe/transport/ibv/tuning.h>
 
 namespace tensorpipe::channel::rdma {
 namespace {
 
+using os::perProcess;
 using transport::ibv::addressOf;
 using transport::ibv::Domain;
-using transport::ibv::perProcess;
 using transport::ibv::Region;
 
 struct Block {

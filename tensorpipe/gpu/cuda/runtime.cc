@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include <tensorpipe/common/errors.h>
-#include <tensorpipe/gpu/vendor/common_runtime.h>
 #include <tensorpipe/gpu/cuda/driver.h>
+#include <tensorpipe/gpu/vendor/common_runtime.h>
 
 namespace tensorpipe::gpu::for_cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-#include <tensorpipe/transport/ibv/per_process.h>
+#include <tensorpipe/os/per_process.h>
 
 namespace tensorpipe::transport::ibv {
 namespace {
@@ -49,7 +49,7 @@ Error Nic::list(std::vector<std::string>& names) {
 }
 
 Error Nic::open(const std::string& name, std::shared_ptr<Nic>& nic) {
-  auto& open = perProcess<OpenNics>();
+  auto& open = os::perProcess<OpenNics>();
   const std::lock_guard lock(open.mutex);
   nic = open.byName[name].lock();
   if (nic) return {};
