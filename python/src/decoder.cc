@@ -167,7 +167,10 @@ py::object Decoder::readPickle() {
   for (uint64_t left = in_.count(); left > 0; left--) tensors.append(tensors_[nextTensor()]);
   const py::object bytes = readRun(Code::kBytes);
   if (pickles_ == Pickles::kLeave) return py::ellipsis();
-  if (pickles_ == Pickles::kLoad) return nestHelper("unpickled")(bytes, tensors);
+  if (pickles_ == Pickles::kLoad) {
+    if (!unpickler_) unpickler_ = nestHelper("Unpickler")();
+    return unpickler_.attr("load_next")(bytes, tensors);
+  }
   throw Misplaced{PyExc_TypeError,
                   "it is pickled: pass allow_pickle=True if you trust the peer to run code here"};
 }

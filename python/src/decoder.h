@@ -48,6 +48,7 @@ class Decoder {
   size_t tensorsRead_ = 0;
   size_t blobsRead_ = 0;
   int depth_ = 0;
+  py::object unpickler_;
 };
 
 // The field names of a dataclass or a named tuple, registered or not. Empty for anything else.

@@ -40,17 +40,12 @@ class Encoder {
 
   void writePickle(py::handle object) {
     const size_t before = encoded_.leaves.size();
-    const py::cpp_function claim([this, before](py::handle candidate) -> py::object {
-      try {
-        if (!addLeaf(candidate)) return py::none();
-      } catch (const Misplaced&) {
-        return py::none();
-      }
-      return py::int_(encoded_.leaves.size() - 1 - before);
-    });
+    if (!pickler_)
+      pickler_ = nestHelper("Pickler")(
+          py::cpp_function([this](py::handle candidate) { return claim(candidate); }));
     py::object pickled;
     try {
-      pickled = nestHelper("pickled")(object, claim);
+      pickled = pickler_.attr("dump_next")(object);
     } catch (py::error_already_set& error) {
       if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
       throw Misplaced{PyExc_TypeError,
@@ -68,6 +63,16 @@ class Encoder {
   }
 
  private:
+  // The number of a tensor inside a pickle, or None for any other object.
+  py::object claim(py::handle candidate) {
+    try {
+      if (addLeaf(candidate)) return py::int_(claimed_++);
+    } catch (const Misplaced&) {
+      // It is left to pickle.
+    }
+    return py::none();
+  }
+
   bool writePlain(py::handle object) {
     PyObject* value = object.ptr();
     if (PyUnicode_CheckExact(value)) {
@@ -259,6 +264,8 @@ class Encoder {
   Writer out_;
   Encoded encoded_;
   int depth_ = 0;
+  py::object pickler_;
+  size_t claimed_ = 0;
 };
 
 }  // namespace

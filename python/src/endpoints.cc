@@ -176,6 +176,11 @@ Acceptor::Acceptor(const std::string& url, bool withoutKey) {
   try {
     if (failure) std::rethrow_exception(failure);
   } catch (const std::runtime_error& error) {
+    const auto* exception = dynamic_cast<const Exception*>(&error);
+    if (const auto cause = exception ? exception->error().castToType<SystemError>() : nullptr) {
+      PyErr_SetObject(PyExc_OSError, py::make_tuple(cause->errorCode(), error.what()).ptr());
+      throw py::error_already_set();
+    }
     raise(PyExc_OSError, error.what());
   }
 }

@@ -104,8 +104,12 @@ bool Inbox::matchOne() {
     return true;
   }
   Lane& lane = found->second;
-  const bool available = tag == kGreetingTag ? greeted_ : !lane.messages.empty();
-  if (lane.receives.empty() || !available) {
+  // A receive may skip a message that was refused, and then waits for another.
+  const auto suits = [&](const auto& held) {
+    return !held->refused || lane.receives.front()->aim_ != Receive::Aim::kNotice;
+  };
+  if (lane.receives.empty() ||
+      !(tag == kGreetingTag ? greeted_ : std::ranges::any_of(lane.messages, suits))) {
     // The usual tag keeps its lane, which saves making one for each message.
     if (lane.receives.empty() && lane.messages.empty() && tag != 0) lanes_.erase(found);
     stirred_.pop_back();

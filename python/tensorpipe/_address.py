@@ -1,5 +1,6 @@
 """Turns addresses, as people write them, into the library's URLs."""
 
+from typing import Literal
 from urllib.parse import quote
 
 from . import _core
@@ -10,7 +11,9 @@ Key = str | bytes
 _WILDCARDS = ("uv://0.0.0.0:", "uv://[::]:")
 
 
-def to_url(address: Address, key: Key | None, default_host: str = "127.0.0.1") -> str:
+def to_url(
+    address: Address, key: Key | Literal[False] | None, default_host: str = "127.0.0.1"
+) -> str:
     """Accept a URL, "host:port", "host", ":port", a port, or (host, port)."""
     if isinstance(address, tuple) and len(address) == 2:
         host, port = address
@@ -27,7 +30,7 @@ def to_url(address: Address, key: Key | None, default_host: str = "127.0.0.1") -
     elif scheme.lower() == "tcp":
         url = f"uv://{rest}"
 
-    if key is None:
+    if key is None or key is False:
         return url
     if not isinstance(key, str | bytes):
         raise TypeError(f"a key is a str or bytes, not {type(key).__name__}")

@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextvars
+import functools
 import os
 import select
 import sys
@@ -83,6 +84,20 @@ def _shut_down() -> None:
     _background.stop()
 
 
+def _shut_down_worker() -> None:
+    # A worker's finalizers run before its other threads are joined.
+    if all(each.daemon or each is threading.current_thread() for each in threading.enumerate()):
+        _shut_down()
+
+
+@functools.cache
+def close_when_worker_exits(_pid: int) -> None:
+    """A worker that multiprocessing has forked leaves without running atexit's functions."""
+    util = sys.modules.get("multiprocessing.util")
+    if util and sys.modules["multiprocessing"].parent_process():
+        util.Finalize(None, _shut_down_worker, exitpriority=-sys.maxsize)
+
+
 class Future(concurrent.futures.Future[_T]):
     """A send or a receive that goes on in the background.
 
@@ -95,14 +110,29 @@ class Future(concurrent.futures.Future[_T]):
         self._request = request
         # Held while the request is taken or cancelled.
         self._settling = threading.RLock()
+        # One for each task that awaits it.
+        self._bells: list[concurrent.futures.Future[None]] = []
         if request.poll():
             self._settle()
             return
         try:
-            request.notify(background_doorbell(), self._settle)
+            request.notify(background_doorbell(), self._on_ready)
         except BaseException:
             request.cancel()
             raise
+
+    def _ring(self) -> bool:
+        with self._settling:
+            bells, self._bells = self._bells, []
+        for bell in bells:
+            bell.set_result(None)
+        return bool(bells)
+
+    def _on_ready(self) -> None:
+        # A task takes the result itself, or cancelling it could lose a message.
+        with self._settling:
+            if not self._ring():
+                self._settle()
 
     def _settle(self) -> None:
         with self._settling:
@@ -113,8 +143,12 @@ class Future(concurrent.futures.Future[_T]):
             except Exception as error:
                 self.set_exception(error)
                 return
+            except BaseException:
+                # The message has gone back to its pipe.
+                self.cancel()
+                raise
             if result is NotImplemented:
-                self._request.notify(background_doorbell(), self._settle)
+                self._request.notify(background_doorbell(), self._on_ready)
             else:
                 self.set_result(result)
 
@@ -150,7 +184,34 @@ class Future(concurrent.futures.Future[_T]):
             return True
 
     def __await__(self) -> Generator[Any, None, _T]:
-        return asyncio.wrap_future(self).__await__()
+        return self._awaited().__await__()
+
+    async def _awaited(self) -> _T:
+        self.add_done_callback(lambda _: self._ring())
+        while True:
+            with self._settling:
+                self._settle()
+                if self.cancelled():
+                    raise asyncio.CancelledError
+                if self.done():
+                    return super().result()
+                bell: concurrent.futures.Future[None] = concurrent.futures.Future()
+                self._bells.append(bell)
+            rung, pause = asyncio.wrap_future(bell), _FIRST_PRESS_SECONDS
+            try:
+                while not (await asyncio.wait([rung], timeout=pause))[0]:
+                    self._request.press()
+                    pause = _PRESS_SECONDS
+            except BaseException as error:
+                vars(error)["pending"] = None if self.cancel() else self
+                self._ring()
+                self._settle()
+                raise
+
+    def _poll(self) -> bool:
+        """``done`` for a caller who waits by asking again and again."""
+        self._request.press()
+        return self.done()
 
 
 _doorbells: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _core.Doorbell] = (

@@ -1,10 +1,11 @@
 """Listeners."""
 
+import os
 from typing import Literal, NoReturn
 
 from . import _core
 from ._address import Address, Key, dialable, to_url, without_key
-from ._futures import outcome
+from ._futures import close_when_worker_exits, outcome
 from ._pipe import Pipe
 
 
@@ -78,5 +79,6 @@ def listen(
     ``url`` carries. ``key=False`` lets in anybody who can reach the address. ``allow_pickle`` lets
     peers send any object, and so run any code in this process.
     """
-    url = to_url(address, None if key is False else key)
+    url = to_url(address, key)
+    close_when_worker_exits(os.getpid())
     return Listener(_core.Acceptor(url, key is False), allow_pickle)

@@ -68,33 +68,53 @@ def refusal(obj: object) -> str:
         return f"a {cls.__name__} is not dense: call tf.sparse.to_dense() or .to_tensor()"
     return (
         f"an object of type {cls.__name__} is not supported: convert it, "
-        "or have the receiver listen or connect with allow_pickle=True"
+        "or have the receiver connect or accept with allow_pickle=True first"
     )
 
 
-def pickled(obj: object, claim: Callable[[object], int | None]) -> bytes:
-    """Pickle all but the tensors that ``claim`` numbers."""
+class Pickler(pickle.Pickler):
+    """Pickles a message's objects in turn, all but the tensors that ``claim`` numbers.
 
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, value: object) -> Any:
-            index = claim(value)
-            return NotImplemented if index is None else (_tensor, (index,))
+    What they share is written once.
+    """
 
-    file = io.BytesIO()
-    Pickler(file, pickle.HIGHEST_PROTOCOL).dump(obj)
-    return file.getvalue()
+    def __init__(self, claim: Callable[[object], int | None]) -> None:
+        self._file = io.BytesIO()
+        self._claim = claim
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+
+    def reducer_override(self, value: object) -> Any:
+        index = self._claim(value)
+        return NotImplemented if index is None else (_tensor, (index,))
+
+    def dump_next(self, obj: object) -> bytes:
+        self._file.seek(0)
+        self._file.truncate()
+        self.dump(obj)
+        return self._file.getvalue()
 
 
 def _tensor(index: int) -> object:
-    """Stands in a pickle for the function that ``unpickled`` supplies."""
+    """Stands in a pickle for the function that an Unpickler supplies."""
     raise pickle.UnpicklingError(f"tensor {index} travels beside this pickle, not in it")
 
 
-def unpickled(data: bytes, tensors: list[object]) -> object:
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if (module, name) == (__name__, _tensor.__name__):
-                return tensors.__getitem__
-            return super().find_class(module, name)
+class Unpickler(pickle.Unpickler):
+    """Loads what one Pickler wrote, in the same order."""
 
-    return Unpickler(io.BytesIO(data)).load()
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        self._tensors: list[object] = []
+        super().__init__(self._file)
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, _tensor.__name__):
+            return self._tensors.__getitem__
+        return super().find_class(module, name)
+
+    def load_next(self, data: bytes, tensors: list[object]) -> object:
+        self._tensors += tensors
+        self._file.seek(0)
+        self._file.truncate(self._file.write(data))
+        self._file.seek(0)
+        return self.load()

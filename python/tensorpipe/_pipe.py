@@ -1,13 +1,14 @@
 """Pipes, and making one by connecting."""
 
+import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from . import _core
 from ._address import Address, Key, to_url, without_key
-from ._futures import Future, outcome
+from ._futures import Future, close_when_worker_exits, outcome
 
 # The pauses between attempts to reach a listener that is not up yet.
 _FIRST_PAUSE_SECONDS = 0.002
@@ -139,7 +140,7 @@ def connect(
     address: Address,
     timeout: float | None = 60,
     *,
-    key: Key | None = None,
+    key: Key | Literal[False] | None = None,
     allow_pickle: bool = False,
 ) -> Pipe:
     """Connect to a listener, waiting up to ``timeout`` seconds for it to come up.
@@ -148,6 +149,7 @@ def connect(
     ``allow_pickle`` lets the peer send any object, and so run any code in this process.
     """
     url = to_url(address, key)
+    close_when_worker_exits(os.getpid())
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     pause = _FIRST_PAUSE_SECONDS
     while True:

@@ -1,7 +1,7 @@
 """Waiting for several pipes at once."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import _core
 from ._listener import Listener
@@ -18,7 +18,8 @@ def wait(
     A listener among them is ready when a peer has connected. After the timeout, as with
     :func:`multiprocessing.connection.wait`, the list is empty.
     """
-    candidates = list(pipes)
+    # Iterating over a lone pipe would take its messages.
+    candidates: list[Any] = [pipes] if isinstance(pipes, Pipe | Listener) else list(pipes)
     notices: list[_core.Request] = []
     try:
         for candidate in candidates:

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -48,6 +49,16 @@ class TP_VISIBLE Error final {
 
  private:
   std::shared_ptr<BaseError> error_;
+};
+
+// What Outcome::check throws, and listen for an address that cannot be bound.
+class TP_API Exception : public std::runtime_error {
+ public:
+  explicit Exception(Error error) : std::runtime_error(error.what()), error_(std::move(error)) {}
+  const Error& error() const { return error_; }
+
+ private:
+  Error error_;
 };
 
 // The base of the errors that are no more than a type and a sentence.

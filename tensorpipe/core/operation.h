@@ -4,7 +4,6 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -65,16 +64,6 @@ class TP_API Operation {
 
   core::Op* op_ = nullptr;
   std::shared_ptr<void> owner_;
-};
-
-// What Outcome::check throws.
-class TP_API Exception : public std::runtime_error {
- public:
-  explicit Exception(Error error) : std::runtime_error(error.what()), error_(std::move(error)) {}
-  const Error& error() const { return error_; }
-
- private:
-  Error error_;
 };
 
 // The result of a blocking call.

@@ -58,6 +58,14 @@ def check_backend():
         dist.send(torch.tensor([float(rank)]), 0)
     dist.barrier()
 
+    first, second = torch.zeros(1), torch.zeros(1)
+    receives = [dist.irecv(first, tag=3), dist.irecv(second, tag=3)]
+    for number in (1.0, 2.0):
+        dist.send(torch.tensor([number]), following, tag=3)
+    for work in reversed(receives):
+        work.wait()
+    assert (first, second) == (1, 2)
+
     objects = [{"from": rank}]
     dist.send_object_list(objects, following)
     dist.recv_object_list(objects, preceding)

@@ -1,5 +1,6 @@
 """Addresses, keys, and the ways in which a pipe ends."""
 
+import errno
 import json
 import os
 import pickle
@@ -225,3 +226,25 @@ def test_beside_pytorchs_own_tensorpipe(imports):
         """
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "TP_SOCKET_IFNAME": "lo"}
     run_python(source, env={**os.environ, **place, "GLOO_SOCKET_IFNAME": "lo"})
+
+
+def test_a_port_in_use_has_its_errno():
+    with tp.listen() as listener, pytest.raises(OSError, match="in use") as caught:
+        tp.listen(listener.url)
+    assert caught.value.errno == errno.EADDRINUSE
+
+
+def test_a_forked_worker_that_returns_has_closed_its_pipe():
+    run_python("""
+        import multiprocessing
+        import tensorpipe as tp
+
+        def work(url):
+            global pipe
+            pipe = tp.connect(url)
+            pipe.send(1)
+
+        listener = tp.listen()
+        multiprocessing.get_context("fork").Process(target=work, args=(listener.url,)).start()
+        assert list(listener.accept(30)) == [1]
+    """)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -221,3 +222,15 @@ def test_register_refuses_other_classes_and_taken_names():
         tp.register(Opaque)
     with pytest.raises(ValueError, match="another name"):
         tp.register(Batch, "Point")
+
+
+def test_pickled_objects_keep_what_they_share(connect_pair):
+    sender, receiver = connect_pair(receiver={"allow_pickle": True})
+    first = types.SimpleNamespace(shared=[1, 2], array=np.arange(3))
+    second = types.SimpleNamespace(shared=first.shared, array=np.arange(5), other=first.array)
+    sender.send([first, np.ones(2), second, first])
+    got = receiver.recv(10)
+    assert got[0] is got[3]
+    assert got[0].shared is got[2].shared
+    assert got[0].array is got[2].other
+    assert_same([got[0].array, got[1], got[2].array], [first.array, np.ones(2), second.array])

@@ -295,3 +295,59 @@ def test_waiting_releases_the_gil(pair):
         time.sleep(0.05)
         pair[0].send(1)
         assert receiving.result(10) == 1
+
+
+def test_cancelling_a_task_that_awaits_a_future_loses_no_message(pair):
+    async def main():
+        async def receive():
+            return await pair[1].irecv()
+
+        task = asyncio.create_task(receive())
+        await asyncio.sleep(0.01)
+        pair[0].send("kept")
+        time.sleep(0.05)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert pair[1].recv(10) == "kept"
+
+
+def test_sides_that_both_await_a_large_isend_finish(pair):
+    async def exchange(pipe):
+        await pipe.isend(noise(LARGE))
+        return await pipe.arecv()
+
+    async def main():
+        return await asyncio.wait_for(asyncio.gather(*map(exchange, pair)), 30)
+
+    assert_same(asyncio.run(main()), [noise(LARGE)] * 2)
+
+
+def test_quick_answers_do_not_starve_other_tasks(peer):
+    pipe, _ = peer(send_back)
+
+    async def main():
+        other = asyncio.create_task(asyncio.sleep(0.01))
+        while not other.done():
+            await pipe.asend(1)
+            assert await pipe.arecv() == 1
+
+    asyncio.run(main())
+
+
+def test_waiting_for_a_lone_pipe_takes_none_of_its_messages(pair):
+    pair[0].send(1)
+    assert tp.wait(pair[1], 10) == [pair[1]]
+    assert pair[1].recv(0) == 1
+
+
+def test_a_refused_message_does_not_keep_its_pipe_ready(pair):
+    pair[0].send(range(3), allow_pickle=True)
+    with pytest.raises(TypeError, match="allow_pickle"):
+        pair[1].recv(10)
+    assert tp.wait([pair[1]], 0.05) == []
+    pair[0].send("next")
+    assert tp.wait([pair[1]], 10) == [pair[1]]
+    assert pair[1].recv(10) == "next"

@@ -1,6 +1,7 @@
 """The torch.distributed backend: sends, receives and barriers."""
 
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -33,14 +34,25 @@ class _Work(dist.Work):  # type: ignore[misc]
             future.result(deadline - time.monotonic())
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        self._finish(timeout.total_seconds() if timeout else self._timeout)
+        try:
+            self._finish(timeout.total_seconds() if timeout else self._timeout)
+        except TimeoutError:
+            # After a blocking recv nobody has this work, which would take the next message.
+            if not timeout:
+                self._withdraw()
+            raise
         return True
 
+    def _withdraw(self) -> None:
+        for future in self._futures:
+            future.cancel()
+
     def is_completed(self) -> bool:
-        return all(future.done() for future in self._futures)
+        return all(future._poll() for future in self._futures)
 
     def exception(self) -> BaseException | None:
-        errors = (future.exception() for future in self._futures if future.done())
+        over = (future for future in self._futures if future.done() and not future.cancelled())
+        errors = (future.exception() for future in over)
         return next(filter(None, errors), None)
 
     def is_success(self) -> bool:
@@ -53,30 +65,50 @@ class _Work(dist.Work):  # type: ignore[misc]
 
 
 class _AnySource(_Work):
-    """A receive that picks its peer when it is first asked and a message is there."""
+    """A receive that picks its peer when it or a later one is asked, and a message is there."""
 
-    def __init__(self, pipes: dict[int, Pipe], tensor: Any, tag: int, timeout: float) -> None:
+    def __init__(
+        self,
+        pipes: dict[int, Pipe],
+        queue: "deque[_AnySource]",
+        tensor: Any,
+        tag: int,
+        timeout: float,
+    ) -> None:
         super().__init__([], timeout)
+        self._queue = queue
+        queue.append(self)
         self._ranks = {pipe: rank for rank, pipe in pipes.items()}
         self._tensor = tensor
         self._tag = tag
 
     def _choose(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        while not self._futures:
-            if not self._ranks:
-                raise EOFError("every other rank has left the group")
-            ready = wait(self._ranks, deadline - time.monotonic(), tag=self._tag)
-            if not ready:
+        while self in self._queue:
+            if not self._queue[0]._choose_as_first(deadline):
                 return False
-            try:
-                ready[0].peek(0, tag=self._tag)
-            except EOFError:
-                del self._ranks[ready[0]]
-            else:
-                self._source = self._ranks[ready[0]]
-                self._futures.append(ready[0].irecv(into=self._tensor, tag=self._tag))
         return True
+
+    def _choose_as_first(self, deadline: float) -> bool:
+        if not self._ranks:
+            raise EOFError("every other rank has left the group")
+        ready = wait(self._ranks, deadline - time.monotonic(), tag=self._tag)
+        if not ready:
+            return False
+        try:
+            ready[0].peek(0, tag=self._tag)
+        except EOFError:
+            del self._ranks[ready[0]]
+        else:
+            self._queue.popleft()
+            self._source = self._ranks[ready[0]]
+            self._futures.append(ready[0].irecv(into=self._tensor, tag=self._tag))
+        return True
+
+    def _withdraw(self) -> None:
+        if self in self._queue:
+            self._queue.remove(self)
+        super()._withdraw()
 
     def _finish(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -96,6 +128,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._timeout = timeout.total_seconds()
         self._pipes = connect_ranks(store, rank, size, self._timeout)
         self._name = ""
+        self._from_any: dict[int, deque[_AnySource]] = defaultdict(deque)
 
     def send(self, tensors: list[Any], rank: int, tag: int) -> _Work:
         pipe = self._pipe(rank)
@@ -109,7 +142,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def recv_anysource(self, tensors: list[Any], tag: int) -> _Work:
         (tensor,) = tensors
-        return _AnySource(self._pipes, tensor, _checked(tag), self._timeout)
+        return _AnySource(self._pipes, self._from_any[tag], tensor, _checked(tag), self._timeout)
 
     def barrier(self, opts: object = None) -> _Work:
         pipes = self._pipes.values()

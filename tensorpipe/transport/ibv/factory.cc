@@ -1,11 +1,9 @@
 #include <tensorpipe/transport/ibv/factory.h>
 
-#include <mutex>
-#include <stdexcept>
-
 #include <tensorpipe/transport/ibv/connection.h>
 #include <tensorpipe/transport/listener.h>
 #include <tensorpipe/transport/uv/tcp_connection.h>
+#include <mutex>
 
 namespace tensorpipe::transport::ibv {
 namespace {
@@ -21,7 +19,7 @@ class IbvContext final : public Context {
 
   std::shared_ptr<Listener> listen(std::string address) override {
     os::Fd socket;
-    if (Error error = os::listenOnTcp(address, socket)) throw std::runtime_error(error.what());
+    if (Error error = os::listenOnTcp(address, socket)) throw Exception(error);
     std::string bound = os::SocketAddress::localOf(socket.get()).toString();
     return std::make_shared<Listener>(
         std::move(socket), std::move(bound), [survey = survey_](os::Fd accepted) {

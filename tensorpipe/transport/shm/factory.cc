@@ -1,7 +1,5 @@
 #include <tensorpipe/transport/shm/factory.h>
 
-#include <stdexcept>
-
 #include <tensorpipe/loop/watcher.h>
 #include <tensorpipe/os/mapping.h>
 #include <tensorpipe/os/system.h>
@@ -169,7 +167,7 @@ class ShmContext final : public Context {
     }
     os::Fd socket;
     if (!error) error = Doorbell::listen(address, socket);
-    if (error) throw std::runtime_error(error.what());
+    if (error) throw Exception(error);
     return std::make_shared<Listener>(std::move(socket), std::move(address), [](os::Fd accepted) {
       return std::make_shared<ShmConnection>(std::move(accepted));
     });

@@ -1,7 +1,5 @@
 #include <tensorpipe/transport/uv/factory.h>
 
-#include <stdexcept>
-
 #include <tensorpipe/os/socket.h>
 #include <tensorpipe/transport/listener.h>
 #include <tensorpipe/transport/uv/tcp_connection.h>
@@ -18,10 +16,10 @@ class TcpContext final : public Context {
   std::shared_ptr<Listener> listen(std::string address) override {
     os::Fd socket;
     if (const Error error = os::listenOnTcp(address, socket)) {
-      throw std::runtime_error(error.what());
+      throw Exception(error);
     }
     std::string bound = os::SocketAddress::localOf(socket.get()).toString();
-    if (bound.empty()) throw std::runtime_error(systemError("getsockname").what());
+    if (bound.empty()) throw Exception(systemError("getsockname"));
     return std::make_shared<Listener>(std::move(socket), std::move(bound), wrapTcp);
   }
 
