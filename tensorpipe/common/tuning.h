@@ -28,10 +28,15 @@ constexpr size_t kWriteAheadBytes = 256 * kKiB;
 constexpr size_t kBytesPerTurn = 256 * kKiB;
 // The same while no other is busy. Loopback TCP is 20% faster for it.
 constexpr size_t kBytesPerLoneTurn = 4 * kMiB;
+// Copying this much twice costs less than a second system call.
+constexpr size_t kTcpReadAhead = 17 * kKiB;
 // A run of small frames is read ahead by up to this much.
 constexpr size_t kLongestReadAhead = 32 * kKiB;
 // A body this long ends such a run, and is read straight into its buffers.
 constexpr size_t kShortestDirectBody = 512;
+// See FrameWriter::stagger.
+constexpr size_t kShortestStaggeredBody = 4 * kKiB;
+constexpr size_t kFillerBytes = 256;
 // An idle pipe keeps a buffer up to this size.
 constexpr size_t kKeptBufferBytes = 32 * kKiB;
 // What the recycled operations of one thread may keep: enough for 100,000 tensors a message, whose
@@ -57,6 +62,9 @@ constexpr auto kEventInterval = 20us;
 constexpr auto kCoolingInterval = 1ms;
 // How long the background thread leaves the engine to blocking callers after one has used it.
 constexpr auto kCallerGrace = 1ms;
+// The same while other operations are pending, if calls come this close together.
+constexpr auto kShortCallerGrace = 200us;
+constexpr auto kBackToBackGap = 50us;
 constexpr size_t kCallbacksPerTurn = 128;
 // Reading the clock costs as much as an empty turn.
 constexpr unsigned kTurnsPerClockRead = 16;

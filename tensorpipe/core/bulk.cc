@@ -19,6 +19,7 @@ void Bulk::stopSending(const Chunk& chunk) {
 TP_OUT_OF_LINE void Bulk::feedFirst() {
   auto& [id, chunk] = *unfed_.begin();
   const size_t length = std::min(chunk.left, tuning::kDataFrameBytes);
+  writer_.stagger(length);
   writer_.add(wire::Data{id}, length);
   chunk.left -= chunk.cursor.walk(length, [&](char* data, size_t size) {
     writer_.borrow({data, size});

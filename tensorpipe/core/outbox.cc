@@ -37,6 +37,7 @@ bool Outbox::feedOne() {
   }
   if (!hasCredit()) return false;
   noteStart(op);
+  link_.writer.stagger(op.layout.inlineBytes);
   for (const iovec& piece : op.body) link_.writer.borrow(piece);
   noteSent(*queued_.pop());
   return true;
@@ -45,7 +46,9 @@ bool Outbox::feedOne() {
 bool Outbox::sendAtOnce(Op& op, wire::Stream& stream) {
   if (op.error || !queued_.empty() || !link_.writer.empty() || !hasCredit()) return false;
   const size_t length = wire::Header::at(op.frame.data()).frameLength();
-  if (length > tuning::kBytesPerTurn || checkTerms(op)) return false;
+  if (length > tuning::kBytesPerTurn || link_.writer.staggers(op.layout.inlineBytes) ||
+      checkTerms(op))
+    return false;
   noteStart(op);
   link_.writer.writeThrough(stream, op.body, length);
   noteSent(op);

@@ -24,6 +24,7 @@ void Protocol::establish(wire::Stream& stream, const std::vector<RouteSpec>& rou
   stream_ = &stream;
   reader_.emplace(stream, wire::FrameReader::Mode::kReadAhead);
   link_.open = true;
+  link_.writer.setStaggering(stream.copiesToPages());
   outbox_.setTerms(peer);
   for (const RouteSpec& spec : routes) {
     link_.routes.push_back(std::make_unique<Route>(link_, spec, peer.routes));

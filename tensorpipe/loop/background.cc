@@ -86,39 +86,56 @@ uv_loop_s* Engine::changeLoop() {
 
 void Engine::runBackground() {
   { const std::lock_guard opened(mutex_); }
+  Clock::time_point lookedAt;
   for (unsigned seen = 0;;) {
     state_.fetch_and(~kBackgroundAsleep);
+    const auto now = Clock::now();
+    const auto elapsed = now - std::exchange(lookedAt, now);
     const unsigned leaderships = leaderships_.load(std::memory_order_relaxed);
-    const bool callersAbout = std::exchange(seen, leaderships) != leaderships;
+    const unsigned calls = leaderships - std::exchange(seen, leaderships);
+    Callers callers = calls == 0 ? Callers::kNone : Callers::kSome;
+    if (calls > 1 && elapsed < calls * tuning::kBackToBackGap) callers = Callers::kBackToBack;
     if (!tryHold(kLed)) {
-      standAside(callersAbout);
+      standAside(callers);
     } else if (stopping_) {
       return shutDown();
     } else {
-      driveInBackground(callersAbout);
+      driveInBackground(callers);
     }
   }
 }
 
-// Another thread has the engine, and wakes this one on leaving if there is a need.
-void Engine::standAside(bool callersAbout) {
-  unsigned state = state_.load();
-  if (!(state & (kHeld | kLed))) return;
-  const bool dormant = (state & kLed) && !callersAbout;
-  if (!state_.compare_exchange_strong(state, state | (dormant ? kDormant : kParked))) return;
-  sleep(backgroundBell_, /*watchLoop=*/false,
-        dormant ? kNever : Clock::now() + tuning::kCallerGrace);
+// Being woken after every call would cost far more than the calls.
+unsigned Engine::parkedState(Callers callers) const {
+  return callers == Callers::kBackToBack && operations() > 0 ? kParked | kBackSoon : kParked;
 }
 
-void Engine::driveInBackground(bool callersAbout) {
+void Engine::park(unsigned parked) {
+  const Clock::duration time =
+      parked & kBackSoon ? Clock::duration(tuning::kShortCallerGrace) : tuning::kCallerGrace;
+  sleep(backgroundBell_, /*watchLoop=*/false, parked & kDormant ? kNever : Clock::now() + time);
+}
+
+// Another thread has the engine, and wakes this one on leaving if there is a need.
+void Engine::standAside(Callers callers) {
+  unsigned state = state_.load();
+  if (!(state & (kHeld | kLed))) return;
+  const unsigned parked =
+      (state & kLed) && callers == Callers::kNone ? kDormant : parkedState(callers);
+  if (state_.compare_exchange_strong(state, state | parked)) park(parked);
+}
+
+void Engine::driveInBackground(Callers callers) {
   driving_ = true;
   runEvents(Clock::now());
-  if (callersAbout) {
+  if (callers != Callers::kNone) {
     // Callers whose operations end at once never poll, so this turn is made for them.
-    turn();
-    if (operations_ == 0 && deferred_.empty() && !stopping_) {
-      if (letGo(kParked) & kPosted) return;
-      return sleep(backgroundBell_, /*watchLoop=*/false, Clock::now() + tuning::kCallerGrace);
+    const bool worked = turn();
+    const unsigned parked = parkedState(callers);
+    const bool needed = operations() > 0 && (worked || !(parked & kBackSoon));
+    if (!needed && deferred_.empty() && !stopping_) {
+      if (!(letGo(parked) & kPosted)) park(parked);
+      return;
     }
   }
   const auto mustLeave = [&] {

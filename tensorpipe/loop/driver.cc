@@ -13,9 +13,12 @@ namespace tensorpipe::loop {
 
 // Returns true, with everything armed, if the driver should sleep until `wakeAt` at the latest.
 TP_HOT bool Engine::drive(Condition met, Deadline deadline, Deadline& wakeAt) {
+  // Waits that each end after a few turns would otherwise never get to the events.
+  if (turns_ >= tuning::kTurnsPerClockRead) runEventsIfDue();
   Clock::time_point lastSeenIdleAt = eventsRunAt_;
   for (unsigned emptyTurns = 0;;) {
     const bool worked = turn();
+    turns_++;
     if (worked) {
       emptyTurns = 0;
       if (idleSince_ != Clock::time_point()) idle_.onWork(lastSeenIdleAt - idleSince_);
@@ -29,16 +32,13 @@ TP_HOT bool Engine::drive(Condition met, Deadline deadline, Deadline& wakeAt) {
     }
     const bool yielding = idleSince_ != Clock::time_point() &&
                           lastSeenIdleAt - idleSince_ >= tuning::kSpinBeforeYield;
-    if (worked ? ++turns_ % tuning::kTurnsPerClockRead != 0
-               : ++emptyTurns < idle_.burst() && !yielding) {
+    if (worked ? turns_ < tuning::kTurnsPerClockRead : ++emptyTurns < idle_.burst() && !yielding) {
       continue;
     }
 
-    const auto now = Clock::now();
+    const auto now = runEventsIfDue();
     const bool late = now >= deadline;
-    if (late || now - eventsRunAt_ >= tuning::kEventInterval || (!worked && active_.empty())) {
-      runEvents(now);
-    }
+    if ((late || (!worked && active_.empty())) && eventsRunAt_ != now) runEvents(now);
     if (late) return turn(), false;
     if (worked) continue;
 
@@ -139,6 +139,13 @@ Poller::Armed Engine::armPollers(bool onlyQuiet) {
 }
 
 // NOLINTEND(modernize-loop-convert)
+
+Clock::time_point Engine::runEventsIfDue() {
+  turns_ = 0;
+  const auto now = Clock::now();
+  if (now - eventsRunAt_ >= tuning::kEventInterval) runEvents(now);
+  return now;
+}
 
 TP_OUT_OF_LINE void Engine::runEvents(Clock::time_point now) {
   eventsRunAt_ = now;

@@ -80,12 +80,13 @@ void Engine::leave(unsigned notAnyMore, bool drove) {
   const bool leaderIsServed = completed_ && leaderAwaits_ != nullptr && (*leaderAwaits_)();
   const bool hasTasks = !deferred_.empty() || stopping_;
   const bool sleeperIsStale = drove || loopChanged_ || !active_.empty();
-  const bool hasOperations = operations_ > 0;
+  const bool hasOperations = operations() > 0;
   const unsigned state = letGo(0, notAnyMore);
   const bool urgent = hasTasks || (state & kPosted) != 0;
   if (state & kLed) {
     if (urgent || sleeperIsStale || leaderIsServed) wake(state & kLeaderAsleep);
-  } else if (urgent || (state & kDormant) || (state & kWatching ? sleeperIsStale : hasOperations)) {
+  } else if (urgent || (state & kDormant) ||
+             (state & kWatching ? sleeperIsStale : hasOperations && !(state & kBackSoon))) {
     wake(state & kBackgroundAsleep);
   }
 }

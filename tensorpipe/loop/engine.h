@@ -84,8 +84,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool driving() const { return driving_; }
 
   // Counts the operations that must go on while nobody waits for them. While there are any, a
-  // caller that leaves hands the engine on at once.
-  void countOperations(int change) { operations_ += change; }
+  // caller that leaves hands the engine on at once, unless calls come back to back.
+  void countOperations(int change) {
+    operations_.store(operations() + change, std::memory_order_relaxed);
+  }
 
   // The engine's one T, made on first use from the engine and destroyed when it stops.
   template <class T>
@@ -123,8 +125,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
     kParked = 64,
     // The background thread sleeps until the leader leaves.
     kDormant = 128,
-    kBackgroundAsleep = kWatching | kParked | kDormant,
+    // It is parked so briefly that operations can wait for it to come back by itself.
+    kBackSoon = 256,
+    kBackgroundAsleep = kWatching | kParked | kDormant | kBackSoon,
   };
+
+  // How blocking calls have come since the background thread last looked.
+  enum class Callers { kNone, kSome, kBackToBack };
+
+  int operations() const { return operations_.load(std::memory_order_relaxed); }
 
   // Sharing the engine between threads: engine.cc.
   bool tryHold(unsigned unless, unsigned also = 0);
@@ -141,8 +150,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // The background thread: background.cc.
   Error open();
   void runBackground();
-  void standAside(bool callersAbout);
-  void driveInBackground(bool callersAbout);
+  void standAside(Callers callers);
+  void driveInBackground(Callers callers);
+  unsigned parkedState(Callers callers) const;
+  void park(unsigned parked);
   void shutDown();
 
   // What a driver does: driver.cc.
@@ -155,6 +166,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void runDeferred();
   bool pollAll();
   void flushAll();
+  // Returns the time.
+  Clock::time_point runEventsIfDue();
   void runEvents(Clock::time_point now);
   Poller::Armed armPollers(bool onlyQuiet);
   bool prepareToSleep(Clock::time_point now, Deadline& wakeAt);
@@ -177,8 +190,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Clock::time_point cooledAt_;
   // Unset while there is work.
   Clock::time_point idleSince_;
+  // Since the clock was last read.
   unsigned turns_ = 0;
-  int operations_ = 0;
+  std::atomic<int> operations_{0};
   bool driving_ = false;
   bool completed_ = false;
   bool loopChanged_ = false;

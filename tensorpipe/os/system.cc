@@ -81,6 +81,14 @@ unsigned usableCores() {
   return std::clamp(coresByAffinity(), 1U, quota.load());
 }
 
+bool kernelCopiesSlowly() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 Error startThread(const char* name, std::function<void()> body, std::thread& thread) {
   sigset_t blocked;
   sigset_t previous;

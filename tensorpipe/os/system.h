@@ -16,6 +16,9 @@ std::istringstream contentsOf(const std::string& path);
 // The cores that this process may really use, by its affinity mask and its control group's quota.
 unsigned usableCores();
 
+// Whether the kernel's copies, a page at a time, run at half the speed of a program's, as on AMD.
+bool kernelCopiesSlowly();
+
 // Starts a named thread with every signal blocked, so that the application's threads get them.
 Error startThread(const char* name, std::function<void()> body, std::thread& thread);
 

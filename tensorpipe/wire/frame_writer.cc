@@ -1,8 +1,7 @@
 #include <tensorpipe/wire/frame_writer.h>
 
+#include <array>
 #include <climits>
-
-#include <tensorpipe/common/tuning.h>
 
 namespace tensorpipe::wire {
 
@@ -11,6 +10,12 @@ void FrameWriter::borrow(iovec piece) {
   queued_ += piece.iov_len;
   pending_ += piece.iov_len;
   segments_.push(piece);
+}
+
+TP_OUT_OF_LINE void FrameWriter::addFiller() {
+  static constexpr std::array<char, tuning::kFillerBytes> kZeros{};
+  add(Data{}, kZeros.size());
+  copy(kZeros.data(), kZeros.size());
 }
 
 TP_OUT_OF_LINE void FrameWriter::borrowFrom(Pieces pieces, size_t offset) {

@@ -2,6 +2,7 @@
 
 #include <tensorpipe/common/byte_queue.h>
 #include <tensorpipe/common/fifo.h>
+#include <tensorpipe/common/tuning.h>
 #include <tensorpipe/wire/frames.h>
 #include <tensorpipe/wire/stream.h>
 
@@ -27,6 +28,17 @@ class FrameWriter {
   }
 
   void borrow(iovec piece);
+
+  // Large buffers begin near the start of a page. Behind a short head they would land just past
+  // the same place in the kernel's page, and on AMD processors such a copy takes seven times as
+  // long. So a frame that the peer skips goes first. Call it before a frame with such a body.
+  void stagger(size_t bodyLength) {
+    if (staggers(bodyLength) && empty()) addFiller();
+  }
+  bool staggers(size_t bodyLength) const {
+    return staggering_ && bodyLength >= tuning::kShortestStaggeredBody;
+  }
+  void setStaggering(bool staggering) { staggering_ = staggering; }
 
   // While it is empty: offers `length` bytes to the stream, and borrows those that are left.
   void writeThrough(Stream& stream, Pieces pieces, size_t length) {
@@ -62,6 +74,7 @@ class FrameWriter {
     segments_.back().iov_len += length;
   }
 
+  void addFiller();
   void borrowFrom(Pieces pieces, size_t offset);
   size_t gather(size_t budget, size_t mostPieces);
   void advance(size_t bytes);
@@ -73,6 +86,7 @@ class FrameWriter {
   uint64_t queued_ = 0;
   uint64_t written_ = 0;
   size_t pending_ = 0;
+  bool staggering_ = false;
 };
 
 }  // namespace tensorpipe::wire

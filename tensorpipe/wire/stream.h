@@ -23,6 +23,9 @@ class Stream {
   // How many of the written bytes would be lost if this process exited now.
   virtual size_t undelivered() { return 0; }
 
+  // Whether the kernel copies a write to the start of a page. See FrameWriter::stagger.
+  virtual bool copiesToPages() const { return false; }
+
   // How many bytes are worth reading before it is known where they belong.
   virtual size_t readAhead() const { return 4096; }
 

@@ -232,5 +232,31 @@ TEST_P(Contract, WaitForAnyReturnsForTheOneThatIsDone) {
       });
 }
 
+TEST_P(Contract, CallsBackToBackLeaveTheOtherPipesServed) {
+  run(
+      [](Side& side) {
+        const Side other = side.another();
+        const Completion described = other.startReadDescriptor();
+        side.line.say("armed");
+        for (const auto until = Clock::now() + patience(); !described.done();) {
+          ASSERT_LT(Clock::now(), until);
+          side.send({});
+          side.recv({});
+        }
+        side.pipe->close();
+        side.line.meet();
+      },
+      [](Side& side) {
+        const Side other = side.another();
+        side.line.await("armed");
+        OwnedMessage message;
+        for (int echoes = 0; side.pipe->recv(message, patience()).ok(); echoes++) {
+          if (echoes == 100) other.send({});
+          EXPECT_OK(side.pipe->send(message));
+        }
+        side.line.meet();
+      });
+}
+
 }  // namespace
 }  // namespace tensorpipe::test

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import run_peer
 
 import tensorpipe as tp
 
@@ -60,11 +61,6 @@ def limits():
     tp.configure(pool_bytes=before.pool_limit, spill_bytes=before.spill_limit)
 
 
-def _run_peer(function, url, args):
-    with tp.connect(url) as pipe:
-        function(pipe, *args)
-
-
 @pytest.fixture
 def peer():
     """Runs function(pipe, *args) in another process. Gives our end of the pipe, and the process."""
@@ -75,7 +71,7 @@ def peer():
 
     def start(function, *args):
         with tp.listen() as listener:
-            process = context.Process(target=_run_peer, args=(function, listener.url, args))
+            process = context.Process(target=run_peer, args=(function, listener.url, args))
             process.start()
             started.append((listener.accept(100), process))
         return started[-1]

@@ -10,6 +10,8 @@ import time
 import numpy as np
 import torch
 
+import tensorpipe as tp
+
 MiB = 1 << 20
 # Too large for one frame, so that a send of it waits for the receiver.
 LARGE = 16 * MiB
@@ -80,3 +82,8 @@ def run_python(source, *args, **options):
 def send_back(pipe):
     for message in pipe:
         pipe.send(message)
+
+
+def run_peer(function, url, args):
+    with tp.connect(url) as pipe:
+        function(pipe, *args)

@@ -30,6 +30,7 @@ class FakeStream final : public wire::Stream {
   size_t read(Pieces pieces, bool bulk) override;
   size_t undelivered() override { return out_.unsent.size(); }
   size_t readAhead() const override { return readAhead_; }
+  bool copiesToPages() const override { return readAhead_ % 2 == 0; }
 
   // Whether a connection that is armed for this would wake its user.
   bool wakes(transport::Connection::Interest interest);

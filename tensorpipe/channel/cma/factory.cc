@@ -67,7 +67,7 @@ class CmaChannel final : public Channel {
     if (load.bytes < load.pieces * tuning::kSmallestCrossMemoryPiece) {
       return "the tensors are so small that the pipe's connection is faster";
     }
-    return {};
+    return ringIsFaster_ ? "with so few cores of this processor, the shared ring is faster" : "";
   }
 
   Pace pace(const Chunk& /*whole*/) override { return {.chunkBytes = kChunkBytes}; }
@@ -104,6 +104,8 @@ class CmaChannel final : public Channel {
   // Waits for the first large tensor, so that other pipes never make these system calls.
   void prove() {
     tried_ = true;
+    ringIsFaster_ = host_.connection().sharesMemory() && os::kernelCopiesSlowly() &&
+                    os::usableCores() <= tuning::kFewCores;
     Error error = os::peerProcess(host_.connection().socket(), peer_->pid, peer_->socket, pid_);
     if (!error) error = Seal::check(pid_, peer_->seal);
     if (error) denial_ = explained(error);
@@ -118,6 +120,7 @@ class CmaChannel final : public Channel {
 
   std::optional<Introduction> peer_;
   bool tried_ = false;
+  bool ringIsFaster_ = false;
   pid_t pid_ = 0;
   std::string denial_;
   PooledPulls pulls_;

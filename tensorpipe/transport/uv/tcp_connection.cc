@@ -123,6 +123,8 @@ class TcpConnection final : public Connection {
     if (open_) watcher_.watch(watchesInput_, /*writable=*/false);
   }
 
+  size_t readAhead() const override { return tuning::kTcpReadAhead; }
+  bool copiesToPages() const override { return true; }
   int socket() const override { return socket_.get(); }
 
  private:
