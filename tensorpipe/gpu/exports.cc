@@ -72,10 +72,10 @@ void Exports::chooseNamed(Runtime& runtime, std::vector<Share>& shares, std::vec
   size_t added = 0;
   for (Share& share : std::span(shares).subspan(1)) {
     if (share.bytes < tuning::kSmallestMappedShare) continue;
-    auto [entry, isNew] = known_.try_emplace(share.memory.id, Known{share.memory.allocation.base});
-    const bool repeated = !isNew && now - entry->second.sentAt < tuning::kRepeatTime;
-    Known& known = entry->second;
-    known.sentAt = now;
+    Known& known =
+        known_.try_emplace(share.memory.id, Known{share.memory.allocation.base}).first->second;
+    if (now - std::exchange(known.sentAt, now) >= tuning::kRepeatTime) known.sendsInARow = 0;
+    const bool repeated = ++known.sendsInARow >= tuning::kSendsBeforeMapping;
     if (known.refused || (!repeated && share.bytes < tuning::kShareMappedAtOnce)) continue;
     if (!known.handle) {
       if (added == 0 && now >= pausedUntil_) review(runtime, now);

@@ -38,6 +38,7 @@ class Exports {
   struct Known {
     char* base = nullptr;
     loop::Clock::time_point sentAt;
+    unsigned sendsInARow = 0;
     // Set once the peer has been told of it.
     std::optional<IpcHandle> handle;
     bool refused = false;

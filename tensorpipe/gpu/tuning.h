@@ -30,7 +30,8 @@ constexpr size_t kLocatorLoadBytes = 32 * kKiB;
 constexpr size_t kSmallestMappedAllocation = 1 * kMiB;
 constexpr size_t kSmallestMappedShare = 512 * kKiB;
 constexpr size_t kShareMappedAtOnce = 128 * kMiB;
-// A smaller share is mapped when it is sent again within this time.
+// A smaller share is mapped when it is sent this often, each within this time of the last.
+constexpr unsigned kSendsBeforeMapping = 5;
 constexpr auto kRepeatTime = 100ms;
 constexpr auto kMappingIdleTime = 150ms;
 // A sender that freed mapped memory packs for this long, by when the peer has unmapped it.

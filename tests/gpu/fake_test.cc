@@ -181,11 +181,12 @@ TEST(FakeGpu, ASenderThatFreesWhatItSendsIsNotMappedEverMore) {
   runSides(
       gpuPath("shm_ipc"),
       [&](Side& side) {
-        for (int tensor = 0; tensor < kTensors; tensor++) repeat(true, kMiB, 2, idle)(side);
+        for (int tensor = 0; tensor < kTensors; tensor++)
+          repeat(true, kMiB, tuning::kSendsBeforeMapping, idle)(side);
       },
       [&](Side& side) {
         for (int tensor = 0; tensor < kTensors; tensor++) {
-          repeat(false, kMiB, 2, idle)(side);
+          repeat(false, kMiB, tuning::kSendsBeforeMapping, idle)(side);
           EXPECT_LE(counters().openHandles, 2U);
         }
       });
@@ -284,7 +285,8 @@ TEST(FakeGpu, JoiningGivesEverythingBack) {
       side.context->join();
       EXPECT_EQ(counters().openHandles + counters().deviceBytes + counters().pinnedBytes, 0U);
     };
-    runSides(gpuPath(name), repeat(true, 5 * kMiB, 3, joined), repeat(false, 5 * kMiB, 3, joined));
+    runSides(gpuPath(name), repeat(true, 5 * kMiB, tuning::kSendsBeforeMapping, joined),
+             repeat(false, 5 * kMiB, tuning::kSendsBeforeMapping, joined));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include <tensorpipe/gpu/tuning.h>
 #include <tests/contract/contract.h>
 #include <tests/gpu/gpu.h>
 
@@ -323,13 +324,14 @@ TEST(Gpu, AReadIntoATooSmallAllocationIsRefusedAndTheGpuStillWorks) {
 // Each tensor is sent until the peer maps it, and then freed. The next often has its address.
 TEST(Gpu, ANewTensorAtAFreedAddressArrivesWithItsOwnBytes) {
   constexpr size_t kSize = 8 * kMiB;
+  constexpr size_t kRounds = tuning::kSendsBeforeMapping + 1;
   for (const char* name : {"shm_ipc", "uv_ipc"}) {
     runSides(
         gpuPath(name),
         [](Side& side) {
           for (char value = 1; value < 6; value++) {
             const Plain tensor(kSize, value);
-            for (int round = 0; round < 3; round++)
+            for (size_t round = 0; round < kRounds; round++)
               EXPECT_OK(startWrite(*side.pipe, whole(tensor)));
             side.line.meet();
           }
@@ -337,11 +339,12 @@ TEST(Gpu, ANewTensorAtAFreedAddressArrivesWithItsOwnBytes) {
         [](Side& side) {
           const Plain tensor(kSize, 0);
           for (char value = 1; value < 6; value++) {
-            for (int round = 0; round < 3; round++) EXPECT_OK(startRead(*side.pipe, whole(tensor)));
+            for (size_t round = 0; round < kRounds; round++)
+              EXPECT_OK(startRead(*side.pipe, whole(tensor)));
             side.line.meet();
             EXPECT_TRUE(tensor.holds(value));
           }
-          EXPECT_EQ(receivedBy(side, "ipc"), 15 * kSize);
+          EXPECT_EQ(receivedBy(side, "ipc"), 5 * kRounds * kSize);
         });
   }
 }
