@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -7,6 +8,7 @@
 
 #include <tensorpipe/channel/rdma/territory.h>
 #include <tensorpipe/transport/ibv/rendezvous.h>
+#include <tensorpipe/transport/ibv/tuning.h>
 
 namespace tensorpipe::channel::rdma {
 
@@ -34,7 +36,9 @@ class Link : public std::enable_shared_from_this<Link> {
 
   bool connected() const { return pair_ != nullptr; }
   // Only once connected.
-  uint32_t largestMessage() const { return pair_->largestMessage(); }
+  uint32_t largestMessage() const {
+    return std::min(pair_->largestMessage(), tuning::kLongestRdmaRead);
+  }
 
   // Calls back, with an error if the link breaks first.
   void whenConnected(const Chunk& chunk, Done done);

@@ -35,6 +35,8 @@ constexpr size_t kSmallestRdmaPiece = 64 * kKiB;
 constexpr size_t kRdmaChunks = 8;
 constexpr size_t kSmallestRdmaChunk = 512 * kKiB;
 constexpr size_t kLargestRdmaChunk = 16 * kMiB;
+// Soft-RoCE answers a read in one burst, and from 4 MiB on overflows the kernel's queue of packets.
+constexpr uint32_t kLongestRdmaRead = 1 * kMiB;
 // RegisteredMemory is registered in blocks of this size, each on first use.
 constexpr size_t kRdmaKeptBlock = 64 * kMiB;
 
