@@ -125,8 +125,8 @@ channel::Host::Pending PipeState::join(transport::Context* transport, const std:
 
 // A visitor keeps nobody waiting, and what it leaves costs a wake-up.
 size_t PipeState::budget() {
-  return engine().driving() && engine().crowded() ? tuning::kBytesPerTurn
-                                                  : tuning::kBytesPerLoneTurn;
+  return engine().driving() && engine().busyPollers() > 1 ? tuning::kBytesPerTurn
+                                                          : tuning::kBytesPerLoneTurn;
 }
 
 TP_HOT bool PipeState::poll() {

@@ -1,5 +1,7 @@
 #include <tensorpipe/gpu/runtime.h>
 
+#include <fcntl.h>
+
 #include <cstring>
 
 #include <tensorpipe/common/errors.h>
@@ -103,6 +105,17 @@ bool Runtime::readyForBatches(int device) {
     if (loop::Clock::now() >= until) break;
   }
   return loaded;
+}
+
+Error Runtime::adopt(os::Fd& descriptor, const std::function<Error(int*)>& make) {
+  Error error;
+  descriptor = os::Fd::open([&] {
+    int made = -1;
+    error = make(&made);
+    if (!error) fcntl(made, F_SETFD, FD_CLOEXEC);
+    return error ? -1 : made;
+  });
+  return error;
 }
 
 Error Runtime::idleCopy(int device, Copy& copy) {

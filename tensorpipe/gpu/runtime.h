@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -158,6 +159,10 @@ class TP_API Runtime : public Accelerator {
   bool readyForBatches(int device);
   // A copy that changes nothing that matters.
   Error idleCopy(int device, Copy& copy);
+
+ protected:
+  // For the runtimes' libraries, to which os::Fd is not exported. `make` gives a new descriptor.
+  static Error adopt(os::Fd& descriptor, const std::function<Error(int*)>& make);
 
  private:
   struct DeviceState {

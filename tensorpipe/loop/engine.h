@@ -77,8 +77,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   void noteCompletion() { completed_ = true; }
 
-  // Whether more than one poller has had work lately.
-  bool crowded() const { return active_.size() > 1; }
+  // About how many have had work lately.
+  size_t busyPollers() const { return active_.size(); }
 
   // False for a visitor.
   bool driving() const { return driving_; }

@@ -10,13 +10,14 @@ std::shared_ptr<Context> makeContext() {
 }
 
 template <class Member>
-bool bind(Member member) {
+bool binds(Member member) {
   return member != nullptr;
 }
 
 }  // namespace
 
 bool useClassicNames() {
-  return makeContext() && bind(&Context::listen) && bind(&Context::connect) &&
-         bind(&Context::join) && bind(&Listener::url) && bind(&Pipe::write) && bind(&Pipe::read);
+  return makeContext() && binds(&Context::listen) && binds(&Context::connect) &&
+         binds(&Context::join) && binds(&Listener::url) && binds(&Pipe::write) &&
+         binds(&Pipe::read);
 }

@@ -56,6 +56,7 @@ TEST(Reports, EachPendingOperationSaysWhatItWaitsFor) {
         side.pipe->close();
         written.wait();
         EXPECT_EQ(side.pipe->info().state, "pipe closed");
+        side.line.say("closed");
       },
       [](Side& side) {
         REQUIRE_OK(side.startReadDescriptor());
@@ -63,6 +64,7 @@ TEST(Reports, EachPendingOperationSaysWhatItWaitsFor) {
         side.line.say("described");
         EXPECT_TRUE(mentions(pendingOf(*side.pipe), "read to be called"));
         side.line.meet();
+        side.line.await("closed");
         side.pipe->close();
         next.wait();
       });

@@ -67,7 +67,11 @@ class CmaChannel final : public Channel {
     if (load.bytes < load.pieces * tuning::kSmallestCrossMemoryPiece) {
       return "the tensors are so small that the pipe's connection is faster";
     }
-    return ringIsFaster_ ? "with so few cores of this processor, the shared ring is faster" : "";
+    // The ring needs a core for each sender.
+    const bool fewSenders = host_.engine().busyPollers() <= tuning::kFewCores;
+    return ringIsFaster_ && fewSenders
+               ? "with so few cores of this processor, the shared ring is faster"
+               : "";
   }
 
   Pace pace(const Chunk& /*whole*/) override { return {.chunkBytes = kChunkBytes}; }

@@ -11,6 +11,11 @@ endif()
 enable_language(CUDA)
 
 tp_add_gpu_library(cuda driver.cc ../vendor/batch.cu)
+if(TP_STATIC_OR_SHARED STREQUAL SHARED)
+  # The main library does not export it.
+  target_sources(tensorpipe_cuda PRIVATE ../../os/library.cc)
+  target_link_libraries(tensorpipe_cuda PRIVATE ${CMAKE_DL_LIBS})
+endif()
 target_compile_definitions(tensorpipe_cuda PRIVATE TP_HAS_BATCH_KERNEL=1)
 set_target_properties(tensorpipe_cuda PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)

@@ -1,5 +1,3 @@
-#include <fcntl.h>
-
 #include <atomic>
 
 #include <tensorpipe/common/errors.h>
@@ -57,19 +55,6 @@ Error mapShareable(int device, CUmemGenericAllocationHandle handle, size_t size,
   }
   driver.cuMemRelease(handle);
   if (!error) mapped = {reinterpret_cast<char*>(base), size};
-  return error;
-}
-
-// `call` makes a descriptor.
-template <class Call>
-Error adopt(os::Fd& descriptor, Call call) {
-  Error error;
-  descriptor = os::Fd::open([&] {
-    int made = -1;
-    error = call(&made);
-    if (!error) fcntl(made, F_SETFD, FD_CLOEXEC);
-    return error ? -1 : made;
-  });
   return error;
 }
 
