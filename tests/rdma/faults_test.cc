@@ -25,6 +25,7 @@ struct Couple {
     listener->accept(accepted);
     writer = dialling.connect(listener->url());
     reader = accepted.takePipe();
+    REQUIRE_OK(writer->awaitEstablished(patience()));
   }
 
   // Checks the bytes if they arrive. Returns the first error of either side.

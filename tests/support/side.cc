@@ -31,7 +31,11 @@ void runSide(const Path& path, const Terms& terms, const Line& line, bool listen
   }
   side.pipe = acceptOrDial(side);
   setDiagnosis([&] { return side.pipe ? side.pipe->info().toString() : "the pipe is gone"; });
-  if (!terms.early) line.meet();
+  if (!terms.early) {
+    // Until then a pipe does not know its transport, and may put more in a message's own frame.
+    REQUIRE_OK(side.pipe->awaitEstablished(patience()));
+    line.meet();
+  }
 
   body(side);
 
