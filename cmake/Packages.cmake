@@ -50,6 +50,8 @@ foreach(runtime cuda hip)
     tp_describe_package(${runtime} libtensorpipe-${runtime} tensorpipe-${runtime}
       "The library and headers for ${runtime} tensors." runtime)
     list(APPEND libraries ${runtime})
+    list(APPEND CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS
+      ${PROJECT_BINARY_DIR}/tensorpipe/gpu/${runtime})
   endif()
 endforeach()
 if(TP_BUILD_BENCHMARK OR TP_BUILD_MISC)

@@ -9,6 +9,10 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
 endif()
 enable_language(CUDA)
+# An embedding project that has no CUDA code of its own may have set options that nvcc refuses.
+get_directory_property(inherited_options COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES
+  COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:${inherited_options}>")
 
 tp_add_gpu_library(cuda driver.cc ../vendor/batch.cu)
 if(TP_STATIC_OR_SHARED STREQUAL SHARED)
