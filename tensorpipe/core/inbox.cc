@@ -243,7 +243,7 @@ void Inbox::failAll(const Error& error) {
   }
 }
 
-void Inbox::trim() {
+TP_OUT_OF_LINE void Inbox::trim() {
   spill_.trim(tuning::kKeptBufferBytes);
   const size_t kept =
       descriptor_.metadata.capacity() + layout_.buffers.capacity() * sizeof(Descriptor::Tensor);

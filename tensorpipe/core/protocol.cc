@@ -59,6 +59,8 @@ TP_HOT void Protocol::submitRead(Op& op, bool polled) {
   draining_ = false;
   if (Error error = inbox_.serve()) return fail(error);
   if (Error error = receiveForNewRead(polled)) return fail(error);
+  // It may be resting already, and would keep the memory of the message that it had spilled.
+  if (!polled) inbox_.trim();
   inbox_.prepareForMessage();
   if (peerError_ || inbox_.failure()) link_.surroundings.requestFlush();
 }

@@ -1,4 +1,5 @@
 // What many pipes, many connections and many messages cost.
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <iostream>
@@ -79,6 +80,29 @@ void expectIdlePipesToBeCheap(const Path& path, size_t count, const Shape& usedF
 
 TEST_P(Footprint, FiveHundredIdlePipesAreCheap) {
   expectIdlePipesToBeCheap(GetParam(), GetParam().scaled(500), {.tensors = {4000}});
+}
+
+TEST_P(Footprint, AnIdlePipeKeepsNoMessageThatItHadSpilled) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer has its own allocator";
+  constexpr size_t kPipes = 20;
+  const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const Shape shape{.tensors = {kMiB}};
+  const auto body = [&](bool writes) {
+    return [&, writes](Side& base) {
+      std::vector<Side> sides;
+      const size_t before = allocated();
+      for (size_t i = 0; i < kPipes; i++) {
+        const Side& side = sides.emplace_back(base.another());
+        if (writes) side.write(shape);
+        std::this_thread::sleep_for(5ms);
+        if (!writes) side.read(shape);
+      }
+      waitUntil("the memory is given back",
+                [&] { return allocated() < before + kPipes * 256 * kKiB; });
+      base.line.meet();
+    };
+  };
+  runSides(GetParam(), body(true), body(false));
 }
 
 TEST_P(Footprint, Long_IdlePipesAreCheapEvenAfterHeavyUse) {
