@@ -125,7 +125,7 @@ bool Doorbell::receive() {
   Packet packet;
   ssize_t count = 0;
   int code = 0;
-  os::Fd fd = os::Fd::open([&] {
+  const auto receivePacket = [&] {
     count = recvmsg(socket_.get(), &packet.header, MSG_CMSG_CLOEXEC);
     code = errno;
     const cmsghdr* control = count > 0 ? CMSG_FIRSTHDR(&packet.header) : nullptr;
@@ -134,7 +134,9 @@ bool Doorbell::receive() {
       std::memcpy(&received, CMSG_DATA(control), sizeof received);
     }
     return received;
-  });
+  };
+  // By reference, or each wake-up would allocate.
+  os::Fd fd = os::Fd::open(std::cref(receivePacket));
   if (count <= 0) {
     peerGone_ = peerGone_ || count == 0 || (code != EAGAIN && code != EINTR);
     return false;
