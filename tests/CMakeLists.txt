@@ -17,7 +17,8 @@ function(tp_add_gtest name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 --gtest_filter=-*Long_*)
   if(ARG_WITH_LONG)
     add_test(NAME ${name}_long COMMAND ${name} --gtest_filter=*Long_*)
-    set_tests_properties(${name}_long PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
+    set_tests_properties(${name}_long PROPERTIES
+      LABELS long RUN_SERIAL ON TIMEOUT 3600 ENVIRONMENT TP_TEST_PATIENCE=300)
   endif()
 endfunction()
 
