@@ -27,7 +27,7 @@ def raw_bytes(tensor):
         plain = tensor.detach().cpu().resolve_conj().resolve_neg()
         flat = plain.clone(memory_format=torch.contiguous_format).reshape(-1)
         return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().tobytes()
-    array = np.asarray(tensor)
+    array = np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     # The padding between fields is not part of the value.
     return [raw_bytes(array[name]) for name in array.dtype.names or ()] or array.tobytes()
 
