@@ -69,7 +69,7 @@ void bindRequests(py::module_& module) {
       .def("wait",
            [](Request& request, py::handle timeout) { return request.wait(Deadline(timeout)); })
       .def("notify", &Request::notify)
-      .def("press", &Request::press)
+      .def("demand", &Request::demand)
       .def("take",
            [](Request& request) {
              const py::object result = request.take();
@@ -237,6 +237,7 @@ void bindMemory(py::module_& module) {
 
   module.def("set_pool_limit", &pool::setLimit);
   module.def("set_spill_limit", [](size_t bytes) { Spill::limit() = bytes; });
+  module.def("tend_spill", [] { return Spill::get().tend(); });
   module.def("trim", [] {
     const size_t limit = pool::limit();
     pool::setLimit(0);

@@ -119,8 +119,9 @@ class Request {
   // Hands `token` to the doorbell once it is ready.
   virtual void notify(const std::shared_ptr<Doorbell>& doorbell, py::object token);
 
-  // Says that a caller is blocked on it, until it is done or abandoned. See Spill.
-  virtual void press() {}
+  // Says that a caller waits for it elsewhere than in wait(). That holds until it is done or
+  // abandoned, as nothing tells when a caller who polls has lost interest. See Spill.
+  virtual void demand() {}
 
   // Once, when it is ready: the result, or its error. Null if it has gone back to waiting.
   virtual py::object take() = 0;

@@ -41,26 +41,34 @@ Send::~Send() {
 
 bool Send::wait(const Deadline& deadline) {
   if (poll() || Request::wait(Deadline(deadline.slice(tuning::kSendPatience)))) return true;
-  try {
-    while (!ready() && !deadline.passed()) {
-      press();
-      Request::wait(Deadline(deadline.slice(tuning::kWaitSlice)));
-    }
-  } catch (...) {
-    relax();
-    throw;
+  // This thread stirs for itself, as it may be the background thread, in a callback.
+  while (!ready() && !deadline.passed()) {
+    press();
+    Spill::get().stir();
+    Request::wait(Deadline(deadline.slice(tuning::kStirInterval)));
   }
-  relax();
+  // Short waits in a row are polling.
+  demand();
   return ready();
 }
 
+void Send::demand() {
+  if (step_ == nullptr || demanded_ || inherited()) return;
+  Spill::get().pressSoon(std::static_pointer_cast<Send>(shared_from_this()));
+  demanded_ = true;
+}
+
+bool Send::pressIfDemanded() {
+  // A busy event loop may not have seen yet that it is done.
+  if (demanded_ && step_ != nullptr && !step_->done()) press();
+  return pressing_;
+}
+
 void Send::press() {
-  if (ready()) return;
-  if (!pressing_) {
-    Spill::get().press();
-    if (std::exchange(pressing_, true)) Spill::get().relax();
-  }
-  Spill::get().stir();
+  Spill& spill = Spill::get();
+  // First, as it may let another thread finish this send.
+  spill.startBackground();
+  if (step_ != nullptr && !std::exchange(pressing_, true)) spill.press();
 }
 
 void Send::relax() {
@@ -92,6 +100,7 @@ bool Send::cancel() {
 }
 
 std::shared_ptr<Request> Send::abandon() {
+  demanded_ = false;
   relax();
   if (cancel()) return nullptr;
   forget();

@@ -38,7 +38,9 @@ class Send final : public Errand {
   ~Send() override;
 
   bool wait(const Deadline& deadline) override;
-  void press() override;
+  void demand() override;
+  // For the spill, once its patience is over. Returns whether the send now presses.
+  bool pressIfDemanded();
 
   // None, or the lease.
   py::object take() override;
@@ -47,11 +49,13 @@ class Send final : public Errand {
 
  private:
   void onDone() override;
+  void press();
   void relax();
 
   std::shared_ptr<void> keep_;
   std::optional<Parcel> parcel_;
   std::optional<share::Lease> lease_;
+  bool demanded_ = false;
   bool pressing_ = false;
 };
 

@@ -1,5 +1,7 @@
 #include "spill.h"
 
+#include "send.h"
+
 namespace tensorpipe::python {
 
 Spill& Spill::get() {
@@ -29,10 +31,33 @@ void Spill::remove(Source& inbox, size_t spilledBytes) {
   bytes_ -= spilledBytes;
 }
 
-void Spill::press() {
-  if (doorbell_ == nullptr) {
-    doorbell_ = futuresHelper("background_doorbell")().cast<std::shared_ptr<Doorbell>>();
+void Spill::startBackground() {
+  if (doorbell_ != nullptr) return;
+  doorbell_ = futuresHelper("background_doorbell")().cast<std::shared_ptr<Doorbell>>();
+}
+
+void Spill::pressSoon(std::weak_ptr<Send> send) {
+  startBackground();
+  demands_.push_back({Deadline(tuning::kSendPatience), std::move(send)});
+  // For any later one, the thread is already due to wake.
+  if (demands_.size() == 1) doorbell_->ring({});
+}
+
+std::optional<double> Spill::tend() {
+  bool due = pressed() && nextStir_.passed();
+  while (!demands_.empty() && demands_.front().patience.passed()) {
+    const std::shared_ptr<Send> send = demands_.front().send.lock();
+    demands_.pop_front();
+    if (send != nullptr && send->pressIfDemanded()) due = true;
   }
+  if (due) stir();
+
+  if (demands_.empty() && !pressed()) return std::nullopt;
+  const Deadline& next = demands_.empty() ? nextStir_ : demands_.front().patience;
+  return std::chrono::duration<double, std::milli>(next.slice(tuning::kStirInterval)).count();
+}
+
+void Spill::press() {
   if (pressure_++ > 0) return;
   for (const auto& inbox : inboxes()) inbox->watch(doorbell_);
 }
@@ -43,6 +68,7 @@ void Spill::relax() {
 }
 
 void Spill::stir() {
+  nextStir_ = Deadline(tuning::kStirInterval);
   for (const auto& inbox : inboxes()) inbox->advance();
 }
 

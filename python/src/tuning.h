@@ -19,6 +19,8 @@ constexpr auto kWaitSlice = 100ms;
 // A send that has waited this long takes incoming messages into the spill. Sends that travel in
 // one frame are over by then.
 constexpr auto kSendPatience = 500us;
+// How often pipes try again that had stopped taking messages in for want of room.
+constexpr auto kStirInterval = kWaitSlice;
 // How long a sender with an object to pickle waits to hear whether the peer accepts that.
 constexpr auto kGreetingTime = 1s;
 

@@ -2,6 +2,9 @@
 
 Both watch a doorbell. Each token that it hands out is a function, to be called because a request
 has become ready. A request's ``take`` gives NotImplemented if it has gone back to waiting.
+
+Every way to wait for a request calls its ``wait`` or ``demand``, or two sides that send to each
+other would stall. What follows from that is the spill's business.
 """
 
 import asyncio
@@ -15,16 +18,13 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from . import _core
 
 _T = TypeVar("_T")
 
-# When an awaited send first takes incoming messages into the spill, and how often after that.
-_FIRST_PRESS_SECONDS = 0.001
-_PRESS_SECONDS = 0.1
 # How long an awaited call may keep the event loop to wait for a quick peer, which saves two
 # hand-overs between threads, and how many calls at most do not try after that has failed.
 _LINGER_SECONDS = 0.00015
@@ -34,7 +34,7 @@ _EXIT_SECONDS = 1.0
 
 
 class _Background:
-    """The thread that serves futures. It starts with the first that has to wait."""
+    """The thread that serves futures and the spill. It starts when one of them has to wait."""
 
     def __init__(self) -> None:
         self.forget()
@@ -64,8 +64,9 @@ class _Background:
     def _run(doorbell: _core.Doorbell) -> None:
         poller = select.poll()
         poller.register(doorbell, select.POLLIN)
-        while poller.poll():
-            _answer(doorbell)
+        while True:
+            if poller.poll(_core.tend_spill()):
+                _answer(doorbell)
 
 
 def _answer(doorbell: _core.Doorbell) -> None:
@@ -98,6 +99,17 @@ def close_when_worker_exits(_pid: int) -> None:
         util.Finalize(None, _shut_down_worker, exitpriority=-sys.maxsize)
 
 
+class _Waiters(list[Any]):
+    """``concurrent.futures.wait`` and ``as_completed`` call no method: they only append here."""
+
+    def __init__(self, request: _core.Request) -> None:
+        self._request = request
+
+    def append(self, waiter: Any) -> None:
+        self._request.demand()
+        super().append(waiter)
+
+
 class Future(concurrent.futures.Future[_T]):
     """A send or a receive that goes on in the background.
 
@@ -115,6 +127,7 @@ class Future(concurrent.futures.Future[_T]):
         if request.poll():
             self._settle()
             return
+        self._waiters = _Waiters(request)
         try:
             request.notify(background_doorbell(), self._on_ready)
         except BaseException:
@@ -174,6 +187,16 @@ class Future(concurrent.futures.Future[_T]):
         """The same as ``result``."""
         return self.result(timeout)
 
+    def done(self) -> bool:
+        """Whether it is over. Asking counts as waiting for it."""
+        self._request.demand()
+        return super().done()
+
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[_T]], object]) -> None:
+        """Have ``fn`` called with this future when it is over. That counts as waiting for it."""
+        self._request.demand()
+        super().add_done_callback(fn)
+
     def cancel(self) -> bool:
         """Withdraw the operation if that is still possible. No message is lost by it."""
         with self._settling:
@@ -197,21 +220,14 @@ class Future(concurrent.futures.Future[_T]):
                     return super().result()
                 bell: concurrent.futures.Future[None] = concurrent.futures.Future()
                 self._bells.append(bell)
-            rung, pause = asyncio.wrap_future(bell), _FIRST_PRESS_SECONDS
             try:
-                while not (await asyncio.wait([rung], timeout=pause))[0]:
-                    self._request.press()
-                    pause = _PRESS_SECONDS
+                # Unlike a plain await, this does not cancel the bell along with the task.
+                await asyncio.wait([asyncio.wrap_future(bell)])
             except BaseException as error:
                 vars(error)["pending"] = None if self.cancel() else self
                 self._ring()
                 self._settle()
                 raise
-
-    def _poll(self) -> bool:
-        """``done`` for a caller who waits by asking again and again."""
-        self._request.press()
-        return self.done()
 
 
 _doorbells: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _core.Doorbell] = (
@@ -253,38 +269,27 @@ class _Lingering:
 _lingering = _Lingering()
 
 
-async def _until_ready(request: _core.Request, sending: bool) -> None:
+async def _until_ready(request: _core.Request) -> None:
     if await _lingering.succeeds(request):
         return
     loop = asyncio.get_running_loop()
     ready = loop.create_future()
-    timer: asyncio.TimerHandle | None = None
 
     def wake() -> None:
         if not ready.done():
             ready.set_result(None)
 
-    def press() -> None:
-        nonlocal timer
-        timer = loop.call_later(_PRESS_SECONDS, press)
-        request.press()
-
     request.notify(_doorbell_of(loop), wake)
-    if sending:
-        timer = loop.call_later(_FIRST_PRESS_SECONDS, press)
-    try:
-        await ready
-    finally:
-        if timer is not None:
-            timer.cancel()
+    request.demand()
+    await ready
 
 
-async def outcome(request: _core.Request, sending: bool = False) -> Any:
+async def outcome(request: _core.Request) -> Any:
     """The request's result. It is taken only once the task runs, so a cancel never loses it."""
     while True:
         if not request.poll():
             try:
-                await _until_ready(request, sending)
+                await _until_ready(request)
             except BaseException as error:
                 pending = request.abandon()
                 vars(error)["pending"] = pending and Future(pending)

@@ -75,9 +75,7 @@ class Pipe(_core.Endpoint):
         self, obj: object, *, tag: int = 0, copy: bool = True, allow_pickle: bool | None = None
     ) -> _core.Lease | None:
         """:meth:`send` for asyncio. If the task is cancelled, all of it is sent or none."""
-        lease: _core.Lease | None = await outcome(
-            self._start_send(obj, tag, copy, allow_pickle), sending=True
-        )
+        lease: _core.Lease | None = await outcome(self._start_send(obj, tag, copy, allow_pickle))
         return lease
 
     async def arecv(

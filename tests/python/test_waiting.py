@@ -196,6 +196,89 @@ def test_both_sides_send_before_either_receives(peer):
     assert pipe.recv() == [int(noise(LARGE, seed).sum()) for seed in (3, 4)]
 
 
+def by_callback(future):
+    called = threading.Event()
+    future.add_done_callback(lambda _: called.set())
+    assert called.wait(20)
+
+
+def by_callback_despite_a_timeout(future):
+    called = threading.Event()
+    future.add_done_callback(lambda _: called.set())
+    with contextlib.suppress(TimeoutError):
+        future.result(0.002)
+    assert called.wait(20)
+
+
+def by_polling_result(future):
+    def finished():
+        with contextlib.suppress(TimeoutError):
+            return future.result(0) is None
+
+    eventually(finished)
+
+
+def by_awaiting(wrap):
+    async def main(future):
+        await asyncio.wait_for(wrap(future), 20)
+
+    return lambda future: asyncio.run(main(future))
+
+
+WAYS_TO_WAIT = {
+    "result": lambda future: future.result(20),
+    "await": by_awaiting(lambda future: future),
+    "wrap_future": by_awaiting(asyncio.wrap_future),
+    "wait": lambda future: concurrent.futures.wait([future], 20).done.pop(),
+    "as_completed": lambda future: next(concurrent.futures.as_completed([future], 20)),
+    "callback": by_callback,
+    "callback_and_timeout": by_callback_despite_a_timeout,
+    "polling_done": lambda future: eventually(future.done),
+    "polling_result": by_polling_result,
+}
+
+
+def isend_first(pipe, way):
+    sends = [pipe.isend(noise(LARGE, seed)) for seed in range(2)]
+    WAYS_TO_WAIT[way](sends[-1])
+    for seed in range(2):
+        assert_same(pipe.recv(20), noise(LARGE, seed))
+    pipe.send("received")
+    assert pipe.recv(20) == "received"
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+def test_both_sides_wait_for_an_isend_before_either_receives(peer, way):
+    pipe, _ = peer(isend_first, way)
+    isend_first(pipe, way)
+
+
+def test_an_isend_that_nobody_waits_for_takes_nothing_in(pair):
+    sending = pair[0].isend(noise(LARGE))
+    time.sleep(0.2)
+    assert pair[1].info().counters["spilled_bytes"] == 0
+    assert_same(pair[1].recv(), noise(LARGE))
+    sending.result()
+
+
+def test_a_send_that_has_timed_out_takes_nothing_more_in(pair):
+    with pytest.raises(TimeoutError):
+        pair[0].send(noise(LARGE), 0)
+    time.sleep(0.2)
+    assert pair[1].info().counters["spilled_bytes"] == 0
+
+
+def test_futures_are_pushed_back_by_a_full_spill_until_it_has_room(pair, limits):
+    limits(spill_bytes=2 * LARGE)
+    sends = [pair[0].isend(np.full(LARGE, number, np.uint8)) for number in range(4)]
+    eventually(sends[1].done)
+    assert not concurrent.futures.wait(sends[2:], 0.3).done
+    assert pair[1].info().counters["spilled_bytes"] < 3 * LARGE
+    limits(spill_bytes=8 * LARGE)
+    assert not concurrent.futures.wait(sends, 20).not_done
+    assert [pair[1].recv()[0] for _ in sends] == [0, 1, 2, 3]
+
+
 def ring_member(control, number):
     with tp.listen() as listener:
         control.send(listener.url)

@@ -48,7 +48,7 @@ class _Work(dist.Work):  # type: ignore[misc]
             future.cancel()
 
     def is_completed(self) -> bool:
-        return all(future._poll() for future in self._futures)
+        return all(future.done() for future in self._futures)
 
     def exception(self) -> BaseException | None:
         over = (future for future in self._futures if future.done() and not future.cancelled())
