@@ -19,6 +19,11 @@ class Endpoint {
   explicit Endpoint(const Case& c) : tcp_(c.tcp) {
     context_.registerTransport(0, "uv", tp::transport::uv::create());
     context_.registerChannel(0, "basic", tp::channel::basic::create());
+#ifdef COMPARE_CUDA
+    context_.registerChannel(1, "cuda_basic",
+                             tp::channel::cuda_basic::create(tp::channel::basic::create()));
+    if (!tcp_) context_.registerChannel(30, "cuda_ipc", tp::channel::cuda_ipc::create());
+#endif
     if (tcp_) return;
     context_.registerTransport(10, "shm", tp::transport::shm::create());
     if (c.has("without-cma")) return;
@@ -40,7 +45,9 @@ class Endpoint {
     return accepted->get_future().get();
   }
 
-  std::shared_ptr<tp::Pipe> connect(const std::string& url) { return context_.connect(url); }
+  std::shared_ptr<tp::Pipe> connect(const std::string& url) {
+    return context_.connect(url);
+  }
 
  private:
   bool tcp_;

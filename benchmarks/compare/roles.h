@@ -2,6 +2,9 @@
 #pragma once
 
 #include <tensorpipe/tensorpipe.h>
+#ifdef COMPARE_CUDA
+#include <tensorpipe/tensorpipe_cuda.h>
+#endif
 
 #include <atomic>
 #include <future>
@@ -13,6 +16,22 @@ namespace compare {
 inline void check(const tensorpipe::Error& error) {
   if (error) fail(error.what());
 }
+
+#ifdef COMPARE_CUDA
+inline tensorpipe::CudaBuffer bufferAt(char* data) {
+  return {data, device::stream()};
+}
+inline tensorpipe::Device targetDevice() {
+  return {tensorpipe::kCudaDeviceType, 0};
+}
+#else
+inline tensorpipe::CpuBuffer bufferAt(char* data) {
+  return {data};
+}
+inline tensorpipe::Device targetDevice() {
+  return {tensorpipe::kCpuDeviceType, 0};
+}
+#endif
 
 // Once started, a role's state is touched by callbacks alone.
 class Role {
@@ -44,9 +63,9 @@ class Role {
       message.payloads[index].length = slot.size(index);
     }
     for (size_t index = 0; index < message.tensors.size(); index++) {
-      message.tensors[index].buffer = tensorpipe::CpuBuffer{slot.data(index)};
+      message.tensors[index].buffer = bufferAt(slot.data(index));
       message.tensors[index].length = slot.size(index);
-      message.tensors[index].targetDevice = host_;
+      message.tensors[index].targetDevice = target_;
     }
     pipe_->write(std::move(message), checked(then));
   }
@@ -68,7 +87,7 @@ class Role {
       allocation.payloads[index].data = slot.data(index);
     }
     for (size_t index = 0; index < allocation.tensors.size(); index++) {
-      allocation.tensors[index].buffer = tensorpipe::CpuBuffer{slot.data(index)};
+      allocation.tensors[index].buffer = bufferAt(slot.data(index));
     }
     pipe_->read(std::move(allocation), checked(then));
   }
@@ -86,7 +105,7 @@ class Role {
 
  private:
   const bool payloads_;
-  const tensorpipe::Device host_{tensorpipe::kCpuDeviceType, 0};
+  const tensorpipe::Device target_ = targetDevice();
   std::promise<void> done_;
 };
 
@@ -137,9 +156,8 @@ class Receiver final : public Role {
   }
 
   void onMessage(Slot& slot) {
-    finished_ = slot.isLast();
+    finished_ = !slot.verifyUnlessLast(received_);
     if (finished_) return finish();
-    slot.verify(received_);
     const auto next = [this] {
       received_++;
       begin();

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstring>
-#include <memory>
 #include <random>
 
-#include "harness.h"
+#include "device.h"
 
 namespace compare {
 
@@ -14,7 +12,7 @@ class Slot {
   Slot(const Shape& shape, bool misaligned) : sizes_(shape.sizes) {
     const size_t offset = misaligned ? 3 : 0;
     for (const size_t size : sizes_) {
-      data_.push_back(memory_.emplace_back(new char[offset + size]()).get() + offset);
+      data_.push_back(memory_.emplace_back(device::allocate(offset + size)).get() + offset);
     }
   }
 
@@ -22,29 +20,29 @@ class Slot {
   char* data(size_t tensor) const { return data_[tensor]; }
   size_t size(size_t tensor) const { return sizes_[tensor]; }
 
-  // Marks both ends of the message with its number.
+  // Marks both ends of the message with its number. On a GPU, that is left to the stream.
   void stamp(uint64_t sequence) {
-    if (sequence < kCheckedMessages) {
-      forEachBlock(sequence, [](char* block, const char* noise, size_t size) {
-        std::memcpy(block, noise, size);
-      });
-    }
-    head() = tail() = markOf(sequence);
+    if (sequence < kCheckedMessages) forEachBlock(sequence, device::copy);
+    mark(markOf(sequence));
   }
 
-  void stampLast() { head() = tail() = kLastMark; }
-  bool isLast() const { return head() == kLastMark; }
+  void stampLast() { mark(kLastMark); }
+
+  // False for the message that ends a run. It is one call, so that a GPU is waited for once.
+  bool verifyUnlessLast(uint64_t sequence) const {
+    char atHead = 0;
+    char atTail = 0;
+    device::copy(&atHead, head(), 1);
+    device::copy(&atTail, tail(), 1);
+    device::finishCopies();
+    if (atHead == kLastMark) return false;
+    if (atHead != markOf(sequence) || atTail != atHead) fail("a message is out of order");
+    if (sequence < kCheckedMessages) verifyEveryByte(sequence);
+    return true;
+  }
 
   void verify(uint64_t sequence) const {
-    if (head() != markOf(sequence) || tail() != markOf(sequence)) fail("a message is out of order");
-    if (sequence >= kCheckedMessages) return;
-    forEachBlock(sequence, [this](const char* block, const char* noise, size_t size) {
-      const size_t from = block == &head() ? 1 : 0;
-      const size_t to = block + size - 1 == &tail() ? size - 1 : size;
-      if (from < to && std::memcmp(block + from, noise + from, to - from) != 0) {
-        fail("a byte arrived wrong");
-      }
-    });
+    if (!verifyUnlessLast(sequence)) fail("the run ended early");
   }
 
  private:
@@ -52,8 +50,27 @@ class Slot {
   static constexpr char kLastMark = 127;
 
   static char markOf(uint64_t sequence) { return static_cast<char>(sequence % kLastMark); }
-  char& head() const { return *data_.front(); }
-  char& tail() const { return data_.back()[sizes_.back() - 1]; }
+  char* head() const { return data_.front(); }
+  char* tail() const { return data_.back() + sizes_.back() - 1; }
+
+  void mark(char value) {
+    device::copy(head(), &value, 1);
+    device::copy(tail(), &value, 1);
+  }
+
+  void verifyEveryByte(uint64_t sequence) const {
+    std::vector<char> seen;
+    forEachBlock(sequence, [&](const char* block, const char* noise, size_t size) {
+      seen.resize(size);
+      device::copy(seen.data(), block, size);
+      device::finishCopies();
+      const size_t from = block == head() ? 1 : 0;
+      const size_t to = block + size - 1 == tail() ? size - 1 : size;
+      if (from < to && std::memcmp(seen.data() + from, noise + from, to - from) != 0) {
+        fail("a byte arrived wrong");
+      }
+    });
+  }
 
   // Pairs each block with the bytes that it holds in that message.
   template <class Visit>
@@ -72,7 +89,7 @@ class Slot {
   }
 
   std::vector<size_t> sizes_;
-  std::vector<std::unique_ptr<char[]>> memory_;
+  std::vector<device::Memory> memory_;
   std::vector<char*> data_;
 };
 

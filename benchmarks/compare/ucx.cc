@@ -38,6 +38,12 @@ class Link {
     }
   }
 
+  // UCX takes no stream, so it would not wait for the stamps itself.
+  void sendStamped(const Slot& slot, Requests& requests) {
+    device::finishCopies();
+    send(slot, requests);
+  }
+
   void receive(const Slot& slot, Requests& requests) {
     for (size_t index = 0; index < slot.tensors(); index++) {
       keep(ucp_tag_recv_nbx(worker_, slot.data(index), slot.size(index), 1, ~0UL, &plain_),
@@ -79,8 +85,7 @@ void serve(const Case& c, const Line& client) {
   for (uint64_t sequence = 0;; sequence++) {
     const size_t index = sequence % slots.size();
     link.wait(requests[index]);
-    if (slots[index].isLast()) break;
-    slots[index].verify(sequence);
+    if (!slots[index].verifyUnlessLast(sequence)) break;
     if (stream) {
       meter.tick();
     } else {
@@ -106,11 +111,11 @@ void drive(const Case& c, const Line& server) {
     if (sequence >= slots.size()) meter.tick();
     if (meter.enough()) {
       slots[index].stampLast();
-      link.send(slots[index], requests[index]);
+      link.sendStamped(slots[index], requests[index]);
       break;
     }
     slots[index].stamp(sequence);
-    link.send(slots[index], requests[index]);
+    link.sendStamped(slots[index], requests[index]);
     if (stream) continue;
     link.receive(slots[1 - index], requests[index]);
     link.wait(requests[index]);
@@ -129,7 +134,9 @@ int main(int argc, char** argv) {
   using namespace compare;
   const Case c = Case::parse(argc, argv);
   if (c.mode != "echo" && c.mode != "stream") fail("no such mode: " + c.mode);
-  setenv("UCX_TLS", c.tcp ? "tcp" : "sm,self", 1);
+  std::string transports = c.tcp ? "tcp" : "sm,self";
+  if (device::kIsGpu) transports += c.tcp ? ",cuda_copy" : ",cuda_copy,cuda_ipc";
+  setenv("UCX_TLS", transports.c_str(), 1);
   if (c.tcp) setenv("UCX_NET_DEVICES", "lo", 1);
   runSides(
       c, 1, [&](const std::vector<Line>& clients) { serve(c, clients[0]); },
