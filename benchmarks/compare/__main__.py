@@ -2,6 +2,9 @@
 
 Run it as `python benchmarks/compare`, with this package, torch and matplotlib installed.
 Results add up in the output folder, so suites can be run one at a time.
+
+The GPU suites run where there is an NVIDIA GPU. To build on a machine without one, run
+`gpu --build-only`, copy OUT/gpu to the other machine's OUT, and run `gpu --no-build` there.
 """
 
 import argparse
@@ -10,14 +13,34 @@ import re
 import sys
 from pathlib import Path
 
-from build import ROOT, build_programs
+from build import ROOT, build_cpu_programs, build_gpu_programs
 from cases import SUITES
 from charts import draw_charts
+from machine import why_no_gpu, why_no_gpu_build
 from measure import measure
 from results import Results, print_cliffs, print_header, print_row
 
 STEPS = [*SUITES, "charts"]
-MODULES = {"python": ["torch", "tensorpipe"], "charts": ["matplotlib"]}
+GPU_SUITES = ["gpu", "python-gpu"]
+MODULES = {
+    "python": ["torch", "tensorpipe"],
+    "python-gpu": ["torch", "tensorpipe"],
+    "charts": ["matplotlib"],
+}
+
+
+def obstacle(step: str, arguments: argparse.Namespace) -> str | None:
+    """Why a step cannot be done on this machine."""
+    if step in GPU_SUITES and not arguments.build_only and (reason := why_no_gpu()):
+        return reason
+    return why_no_gpu_build() if step == "gpu" and not arguments.no_build else None
+
+
+def default_steps(arguments: argparse.Namespace) -> list[str]:
+    skipped = {step: reason for step in STEPS if (reason := obstacle(step, arguments))}
+    if skipped:
+        print(f"skipping {' and '.join(skipped)}: {next(iter(skipped.values()))}")
+    return [step for step in STEPS if step not in skipped]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,14 +51,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.3, help="for one measurement (0.3)")
     parser.add_argument("--rounds", type=int, default=3, help="the median of these counts (3)")
     parser.add_argument("--out", type=Path, default=ROOT / "build-compare", help="(build-compare)")
-    parser.add_argument("--no-build", action="store_true", help="use the programs as they are")
+    building = parser.add_mutually_exclusive_group()
+    building.add_argument("--no-build", action="store_true", help="use the programs as they are")
+    building.add_argument("--build-only", action="store_true", help="run nothing; needs no GPU")
     arguments = parser.parse_args()
-    arguments.steps = arguments.steps or STEPS
+    arguments.steps = arguments.steps or default_steps(arguments)
     for step in arguments.steps:
         if step not in STEPS:
             parser.error(f"{step!r} is none of {', '.join(STEPS)}")
+        if reason := obstacle(step, arguments):
+            parser.error(f"cannot do {step}: {reason}")
         for module in MODULES.get(step, []):
-            if not importlib.util.find_spec(module):
+            if not arguments.build_only and not importlib.util.find_spec(module):
                 parser.error(f"{step} needs {module}: run `pip install . torch matplotlib`")
     if arguments.rounds < 1 or not arguments.seconds > 0:
         parser.error("--rounds and --seconds must be above zero")
@@ -51,10 +78,15 @@ def main() -> int:
     arguments = parse_arguments()
     out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
-    results = Results(out / "results.json")
-    if set(arguments.steps) - set(MODULES) and not arguments.no_build:
-        build_programs(out)
+    if not arguments.no_build:
+        if set(arguments.steps) - {*MODULES, *GPU_SUITES}:
+            build_cpu_programs(out)
+        if "gpu" in arguments.steps:
+            build_gpu_programs(out)
+    if arguments.build_only:
+        return 0
 
+    results = Results(out / "results.json")
     failed = False
     for suite in (step for step in arguments.steps if step in SUITES):
         cases = [case for case in SUITES[suite] if arguments.match.search(case.name)]

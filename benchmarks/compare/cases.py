@@ -21,6 +21,7 @@ class Case:
     mode: str
     shape: str  # COUNTxBYTES, or several joined by +
     options: tuple[str, ...] = ()
+    device: str = "cpu"  # or cuda
 
     @property
     def groups(self) -> list[tuple[int, int]]:
@@ -44,12 +45,18 @@ class Case:
     def name(self) -> str:
         count, size = self.groups[0]
         shape = "GPT-2" if self.shape == GPT2 else f"{count} x {size_text(size)}"
-        return " ".join([self.path, self.mode, shape, *self.options])
+        prefix = "" if self.device == "cpu" else "gpu "
+        return prefix + " ".join([self.path, self.mode, shape, *self.options])
 
     @property
     def entrants(self) -> list[str]:
         if self.path == "python":
-            return ["ours", "ours asyncio", "torch.multiprocessing", "Gloo", "PyTorch RPC"]
+            # Gloo sends and receives only host memory.
+            gloo = ["Gloo"] * (self.device == "cpu")
+            return ["ours", "ours asyncio", "torch.multiprocessing", *gloo, "PyTorch RPC"]
+        if self.device == "cuda":
+            # No package of upstream has CUDA.
+            return ["ours", "UCX"]
         options = set(self.options)
         entrants = ["ours"]
         uniform = self.mode in ("echo", "stream", "duplex") and len(self.groups) == 1
@@ -70,11 +77,17 @@ def on_one_host(mode: str, shapes: list[str], *options: str) -> list[Case]:
     return [Case("shm", mode, shape, options) for shape in shapes]
 
 
+def on_gpu(path: str, mode: str, shapes: list[str]) -> list[Case]:
+    return [Case(path, mode, shape, device="cuda") for shape in shapes]
+
+
 SIZES = [4**power for power in range(16)]
 COUNTS = [1, 10, 100, 1000, 10_000, 100_000]
 # Odd sizes, each about 1.4 times the one before, so that no threshold falls far from two of them.
 ODD_SIZES = sorted({int(11 * 1.4**step) | 1 for step in range(48)})
 SPREAD = ["1x8", f"1x{64 * KIB}", f"1x{16 * MIB}"]
+PYTHON_SHAPES = ["1x8", f"1x{MIB}", f"1x{64 * MIB}", f"256x{4 * KIB}", f"148x{3 * MIB}"]
+GPU_SIZES = on_gpu("shm", "echo", [f"1x{size}" for size in (16, 64 * KIB, MIB, 64 * MIB, GIB)])
 
 SUITES = {
     "sizes": both_paths("echo", [f"1x{size}" for size in SIZES]),
@@ -95,8 +108,12 @@ SUITES = {
         *on_one_host("echo", SPREAD, "one-process"),
         *on_one_host("echo", [f"1x{64 * MIB}"], "cma-denied"),
     ],
-    "python": [
-        Case("python", "deliver", shape)
-        for shape in ["1x8", f"1x{MIB}", f"1x{64 * MIB}", f"256x{4 * KIB}", f"148x{3 * MIB}"]
+    "python": [Case("python", "deliver", shape) for shape in PYTHON_SHAPES],
+    "gpu": [
+        *GPU_SIZES,
+        *on_gpu("shm", "echo", [f"256x{4 * KIB}", f"170x{3 * MIB}", f"2000x{64 * KIB}", GPT2]),
+        *on_gpu("shm", "stream", [f"1x{4 * MIB}", GPT2]),
+        *on_gpu("tcp", "echo", [f"1x{64 * MIB}"]),
     ],
+    "python-gpu": on_gpu("python", "deliver", PYTHON_SHAPES),
 }

@@ -1,6 +1,6 @@
 """Times handing freshly written torch tensors to another Python process, and hearing back.
 
-Usage: deliver.py SECONDS ENTRANT COUNTxBYTES
+Usage: deliver.py SECONDS ENTRANT COUNTxBYTES cpu|cuda
 """
 
 import asyncio
@@ -29,7 +29,7 @@ def digest(tensors: Tensors) -> int:
     answer = int(tensors[-1][-1])
     if answer == 0:
         for tensor in tensors:
-            answer = zlib.crc32(tensor.numpy().data, answer)
+            answer = zlib.crc32(tensor.cpu().numpy().data, answer)
     return answer
 
 
@@ -39,6 +39,7 @@ class Side:
     seconds: float
     count: int
     size: int
+    device: str
     store: str
     put: Callable[[Any], None]
     get: Callable[[], Any]
@@ -46,13 +47,17 @@ class Side:
 
     def rounds(self) -> Iterator[Tensors]:
         """Times the body of the loop over it, which delivers the tensors and sets `answer`."""
-        base = [torch.randint(1, 200, (self.size,), dtype=torch.uint8) for _ in range(self.count)]
+        base = [
+            torch.randint(1, 200, (self.size,), dtype=torch.uint8, device=self.device)
+            for _ in range(self.count)
+        ]
         times: list[float] = []
         start = time.perf_counter()
         while len(times) < 9 or time.perf_counter() - start < self.seconds:
             fresh = [tensor + len(times) % 50 for tensor in base]
             if len(times) < CHECKED_ROUNDS:
                 fresh[-1][-1] = 0
+            # On a GPU this also waits until the tensors are written, which is not to be timed.
             expected = digest(fresh)
             began = time.perf_counter()
             yield fresh
@@ -137,6 +142,8 @@ def with_gloo(side: Side) -> None:
 
 def with_rpc(side: Side) -> None:
     options = rpc.TensorPipeRpcBackendOptions(init_method=side.store)
+    if side.device == "cuda":
+        options.set_device_map(f"side{1 - side.rank}", {0: 0})
     rpc.init_rpc(f"side{side.rank}", rank=side.rank, world_size=2, rpc_backend_options=options)
     if side.rank == 0:
         for tensors in side.rounds():
@@ -154,19 +161,19 @@ ENTRANTS = {
 
 
 def run_side(rank: int, queues: list[Any], store: str) -> None:
-    seconds, entrant, shape = sys.argv[1:]
+    seconds, entrant, shape, device = sys.argv[1:]
     count, size = map(int, shape.split("x"))
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     put, get = queues[rank].put, queues[1 - rank].get
-    ENTRANTS[entrant](Side(rank, float(seconds), count, size, store, put, get))
+    ENTRANTS[entrant](Side(rank, float(seconds), count, size, device, store, put, get))
 
 
 def main() -> None:
-    if len(sys.argv) != 4 or sys.argv[2] not in ENTRANTS:
+    if len(sys.argv) != 5 or sys.argv[2] not in ENTRANTS:
         sys.exit(f"{__doc__}ENTRANT is one of: {', '.join(ENTRANTS)}")
-    # Nothing has started a thread yet, and forking saves importing torch twice more.
+    # Nothing has started a thread or CUDA yet, and forking saves importing torch twice more.
     queues = [mp.get_context("fork").SimpleQueue() for _ in range(2)]
     with tempfile.TemporaryDirectory() as folder:
         mp.start_processes(run_side, (queues, f"file://{folder}/store"), 2, start_method="fork")

@@ -51,10 +51,14 @@ def blocking_command(case: Case, out: Path) -> list[str]:
 def commands(case: Case, entrant: str, out: Path, seconds: float) -> list[list[str]]:
     """The entrant's best of these counts."""
     if case.path == "python":
-        return [[sys.executable, str(HERE / "deliver.py"), str(seconds), entrant, case.shape]]
+        script = [sys.executable, str(HERE / "deliver.py")]
+        return [[*script, str(seconds), entrant, case.shape, case.device]]
     if entrant == "ours blocking":
         return [blocking_command(case, out)]
-    program = "ours/bin/compare_classic" if entrant == "ours" else f"{entrant.lower()}/program"
+    if case.device == "cuda":
+        program = f"gpu/bin/{entrant.lower()}"
+    else:
+        program = "ours/bin/compare_classic" if entrant == "ours" else f"{entrant.lower()}/program"
     words = [str(out / program), str(seconds), case.path, case.mode, case.shape, *case.options]
     # Upstream moves small tensors faster without its cma channel.
     if entrant == "upstream" and case.path == "shm":
