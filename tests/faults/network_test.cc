@@ -14,13 +14,18 @@ constexpr auto kUnreachableTime = 1s;
 
 using HostBody = std::function<void(Pipe&, const Line&)>;
 
-// The newcomer's context on two hosts that share a kernel, but cannot read each other's memory
-// unless `crossMemory`.
-void runHosts(const HostBody& server, const HostBody& client, bool crossMemory = false) {
-  const auto makeHostContext = [&] {
+using MakeContext = std::function<std::shared_ptr<Context>()>;
+
+// The newcomer's context, on hosts that cannot read each other's memory unless `crossMemory`.
+MakeContext newcomer(bool crossMemory = false) {
+  return [=] {
     if (!crossMemory) forbidSystemCall("process_vm_readv", EPERM);
     return makeContext(ContextOptions().limits({.unreachableTime = kUnreachableTime}));
   };
+}
+
+void runHosts(const HostBody& server, const HostBody& client,
+              const MakeContext& makeHostContext = newcomer()) {
   runProcesses(
       [&](const Line& line) {
         const std::string address = becomeHost(line, true);
@@ -61,7 +66,25 @@ TEST(Network, AnotherNetworkNamespaceGetsTcpAndWhatElseWorks) {
           EXPECT_NE(info.passedOverTransports.at("shm"), "");
           EXPECT_EQ(routeOf(info, "cma").received.bytes > 0, crossMemory) << info.toString();
         },
-        crossMemory);
+        newcomer(crossMemory));
+  }
+}
+
+TEST(Network, BasicOpensLanesUnlessItIsForced) {
+  for (const bool forced : {false, true}) {
+    runHosts(
+        sendLarge,
+        [&](Pipe& pipe, const Line& line) {
+          recvLarge(pipe, line);
+          EXPECT_GT(routeOf(pipe.info(), forced ? "basic" : "mpt").received.bytes, 0U);
+        },
+        [&] {
+          auto context = std::make_shared<Context>();
+          context->registerTransport(0, "uv", transport::uv::create());
+          context->registerChannel(
+              0, "basic", forced ? channel::basic::createForced() : channel::basic::create());
+          return context;
+        });
   }
 }
 

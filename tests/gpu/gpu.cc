@@ -33,7 +33,7 @@ class GpuMemory final : public Memory {
 // A CPU path, with the GPU channels added and `inner` inside the basic one.
 Path makePath(const std::string& name, const std::string& cpu, const std::string& route,
               const Memory& source, const Memory& target,
-              std::shared_ptr<channel::Context> (*inner)() = channel::basic::create) {
+              std::shared_ptr<channel::Context> (*inner)() = channel::basic::createForced) {
   Path path = cpuPath(cpu);
   const std::string type = app::deviceType();
   path.name = name;

@@ -54,13 +54,13 @@ std::shared_ptr<channel::Context> makeMpt(int lanes) {
 }
 
 std::vector<Path> cpuPaths() {
-  std::vector<Path> paths{tcpPath("basic", channel::basic::create), tcpPath("mpt", makeThreeLanes),
-                          tcpPath("xth", channel::xth::create)};
+  std::vector<Path> paths{tcpPath("basic", channel::basic::createForced),
+                          tcpPath("mpt", makeThreeLanes), tcpPath("xth", channel::xth::create)};
 #if TENSORPIPE_HAS_CMA_CHANNEL
   paths.push_back(tcpPath("cma", channel::cma::createForced));
 #endif
 #if TENSORPIPE_HAS_SHM_TRANSPORT
-  paths.push_back(shmPath("basic", channel::basic::create));
+  paths.push_back(shmPath("basic", channel::basic::createForced));
   paths.push_back(shmPath("xth", channel::xth::create));
   paths.push_back(shmPath("mpt", makeThreeLanes));
   // This one is dialled over TCP, and has to move.

@@ -53,7 +53,9 @@ const GpuVendor& gpuVendor(const std::string& deviceType) {
 const ChannelFactories& channelFactories() {
   static const ChannelFactories factories = [] {
     ChannelFactories all;
-    all["basic"] = [](bool) { return channel::basic::create(); };
+    all["basic"] = [](bool forced) {
+      return forced ? channel::basic::createForced() : channel::basic::create();
+    };
     all["xth"] = [](bool) { return channel::xth::create(); };
     all["mpt"] = [](bool forced) {
       return forced ? channel::mpt::createForced({}, {}) : channel::mpt::create({}, {});

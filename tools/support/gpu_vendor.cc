@@ -111,8 +111,9 @@ GpuVendor GPU(Vendor)() {
   ChannelFactories channels;
   const std::string prefix = kRuntime;
   channels[prefix + "_xth"] = [](bool) { return channel::GPU(_xth)::create(); };
-  channels[prefix + "_basic"] = [](bool) {
-    return channel::GPU(_basic)::create(channel::basic::create());
+  channels[prefix + "_basic"] = [](bool forced) {
+    return channel::GPU(_basic)::create(forced ? channel::basic::createForced()
+                                               : channel::basic::create());
   };
 #if TENSORPIPE_HAS_CUDA_IPC_CHANNEL || TENSORPIPE_HAS_HIP_IPC_CHANNEL
   channels[prefix + "_ipc"] = [](bool) { return channel::GPU(_ipc)::create(); };

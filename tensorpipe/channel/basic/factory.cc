@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include <tensorpipe/channel/channel.h>
+#include <tensorpipe/channel/mpt/factory.h>
 
 namespace tensorpipe::channel::basic {
 namespace {
@@ -42,9 +43,20 @@ class BasicChannel final : public Channel {
   std::unordered_map<const Chunk*, Done> pulls_;
 };
 
+class WithLanes final : public PlainContext<BasicChannel> {
+ public:
+  using PlainContext::PlainContext;
+
+  std::vector<std::shared_ptr<Context>> preferred() override { return {mpt::create({}, {})}; }
+};
+
 }  // namespace
 
 std::shared_ptr<Context> create() {
+  return std::make_shared<WithLanes>("basic");
+}
+
+std::shared_ptr<Context> createForced() {
   return std::make_shared<PlainContext<BasicChannel>>("basic");
 }
 

@@ -1,7 +1,6 @@
 #include <tensorpipe/channel/basic/factory.h>
 #include <tensorpipe/channel/gpu/factory.h>
 #include <tensorpipe/channel/gpu/host_channels.h>
-#include <tensorpipe/channel/mpt/factory.h>
 
 namespace tensorpipe::gpu {
 namespace {
@@ -53,11 +52,8 @@ class RelayContext : public channel::Context {
 // The relay over the caller's CPU channel, with the better and the worse ways through the host.
 class BasicContext final : public RelayContext {
  public:
-  BasicContext(std::string deviceType, ContextPtr cpu, Runtime* required,
-               std::vector<ContextPtr> faster)
-      : RelayContext(std::move(deviceType), std::move(cpu)),
-        required_(required),
-        faster_(std::move(faster)) {}
+  BasicContext(std::string deviceType, ContextPtr cpu, Runtime* required)
+      : RelayContext(std::move(deviceType), std::move(cpu)), required_(required) {}
 
   std::string problem() const override {
     return required_ && !required_->hasDriver() ? required_->problem() : RelayContext::problem();
@@ -65,7 +61,7 @@ class BasicContext final : public RelayContext {
 
   std::vector<ContextPtr> preferred() override {
     if (!isViable()) return {};
-    std::vector<ContextPtr> all = relaysOver(faster_);
+    std::vector<ContextPtr> all = relaysOver(cpu_->preferred());
     all.insert(all.begin(), std::make_shared<PinnedContext>(deviceType_));
     return all;
   }
@@ -83,19 +79,16 @@ class BasicContext final : public RelayContext {
   }
 
   Runtime* required_;
-  const std::vector<ContextPtr> faster_;
 };
 
 }  // namespace
 
 ContextPtr createBasicChannel(Runtime& runtime, ContextPtr cpu) {
-  return std::make_shared<BasicContext>(runtime.deviceType(), cpu, &runtime,
-                                        cpu ? cpu->preferred() : std::vector<ContextPtr>());
+  return std::make_shared<BasicContext>(runtime.deviceType(), std::move(cpu), &runtime);
 }
 
 ContextPtr createBasicChannel(const std::string& deviceType) {
-  return std::make_shared<BasicContext>(deviceType, channel::basic::create(), nullptr,
-                                        std::vector{channel::mpt::create({}, {})});
+  return std::make_shared<BasicContext>(deviceType, channel::basic::create(), nullptr);
 }
 
 }  // namespace tensorpipe::gpu
