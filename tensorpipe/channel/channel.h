@@ -96,6 +96,12 @@ class Channel {
   // tries its next route.
   virtual void expose(const Chunk& chunk, Exposed exposed) = 0;
 
+  // Sender: the longest load that is worth exposing on a guess. A load like the last is exposed as
+  // soon as its message has left, and abandoned if the receiver asks otherwise.
+  virtual size_t earlyBytes() const { return 0; }
+  // Sender: such a message is about to leave. `whole` has no pieces yet.
+  virtual void foresee(const Chunk& /*whole*/) {}
+
   // Sender: ends an exposure. After `done`, nothing reads the chunk's memory, or what reads it is
   // not delivered. If the chunk is abandoned, the peer may be in the middle of pulling it.
   virtual void withdraw(const Chunk& chunk, std::function<void()> done) = 0;
@@ -122,6 +128,8 @@ class Channel {
   // True if a pull cannot tell that the sender withdrew meanwhile. The read then waits for the
   // sender to confirm that it had not.
   virtual bool needsConfirmation() const { return false; }
+  // True if a load of this length travels whole in its locator. Its read waits for nothing more.
+  virtual bool fitsInLocator(size_t /*bytes*/) const { return false; }
 
   // Adds its counters.
   virtual void report(PipeInfo& /*info*/) const {}

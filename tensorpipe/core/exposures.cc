@@ -10,51 +10,119 @@ Error badRequest() {
 
 }  // namespace
 
+TP_OUT_OF_LINE void Exposures::foresee(const Op& op) {
+  if (!habit_.route || !idle() ||
+      std::ranges::find(op.items, habit_.place, &Item::place) == op.items.end())
+    return;
+  Chunk whole = op.chunkIn(habit_.place);
+  whole.early = true;
+  habit_.route->channel->foresee(whole);
+}
+
+TP_OUT_OF_LINE void Exposures::guess(Op& op) {
+  if (!habit_.route || !idle()) return;
+  std::vector<uint32_t> runs;
+  for (uint32_t index = 0; index < op.items.size(); index++) {
+    if (op.items[index].place == habit_.place) wire::appendToRuns(runs, index);
+  }
+  if (runs.empty()) return;
+  Load& load = add(kGuess, op, *habit_.route, std::move(runs), habit_.targetOnHost);
+  load.whole.early = true;
+  // Further chunks would need the receiver to make room for them.
+  const size_t most = std::min(load.pace.chunkBytes, load.route.channel->earlyBytes());
+  load.whole.length <= most ? exposeNext(kGuess, load) : abandon(kGuess, load);
+}
+
 Error Exposures::onRequest(const wire::Request& request, Op* op) {
   Route* route = link_.routeAt(request.route);
   if (!op || !route || request.load != ++lastId_) return badRequest();
-  Load fresh{*op, *route, request.runs};
-  if (Error error = claim(fresh)) return error;
-  Load& load = loads_.emplace(request.load, std::move(fresh)).first->second;
-  op->jobs++;
-  load.whole.id = wire::chunkId(request.load, 0);
-  load.whole.peerOnHost = request.targetOnHost;
-  load.uncut = Cursor(load.whole.pieces);
-
+  if (Error error = claim(*op, request.runs)) return error;
   // The receiver's word is not enough to hand GPU memory to a channel for host memory.
-  if (!route->channel->needsLocator()) {
-    if (load.whole.place.accelerator) return badRequest();
-    load.pace.window = std::numeric_limits<size_t>::max();
-  } else {
-    load.pace = route->channel->pace(load.whole);
-    load.pace.window = std::clamp<size_t>(load.pace.window, 1, wire::kMostOpenChunks);
-    load.pace.chunkBytes =
-        std::max(load.pace.chunkBytes, (load.whole.length >> wire::kChunkNumberBits) + 1);
+  if (op->items[request.runs[0]].place.accelerator && !route->channel->needsLocator()) {
+    return badRequest();
   }
+  if (adoptGuess(request, *op, *route)) return {};
+  learnHabit(add(request.load, *op, *route, request.runs, request.targetOnHost));
   // Otherwise an earlier load's step exposes this one, which keeps their offers in order.
   if (route->waitingLoads.empty()) mark(request.load);
   route->waitingLoads.push(request.load);
   return {};
 }
 
-TP_HOT Error Exposures::claim(Load& load) {
-  std::vector<Item>& items = load.op.items;
-  if (load.runs.empty() || load.runs.size() % 2 != 0 || load.runs[0] >= items.size()) {
-    return badRequest();
-  }
-  load.whole = load.op.chunkIn(items[load.runs[0]].place);
-  load.whole.pieces.reserve(std::min<size_t>(load.runs[1], items.size()));
-  for (size_t run = 0; run < load.runs.size(); run += 2) {
-    const size_t first = load.runs[run];
-    const size_t count = load.runs[run + 1];
-    if (count == 0 || first + count > items.size()) return badRequest();
-    for (Item& item : std::span(items).subspan(first, count)) {
-      if (std::exchange(item.claimed, true) || item.place != load.whole.place) return badRequest();
-      load.whole.pieces.push_back({item.data, item.length});
-      load.whole.length += item.length;
+TP_HOT Error Exposures::claim(Op& op, const std::vector<uint32_t>& runs) {
+  if (runs.empty() || runs.size() % 2 != 0 || runs[0] >= op.items.size()) return badRequest();
+  const Place place = op.items[runs[0]].place;
+  for (size_t run = 0; run < runs.size(); run += 2) {
+    const size_t first = runs[run];
+    const size_t count = runs[run + 1];
+    if (count == 0 || first + count > op.items.size()) return badRequest();
+    for (Item& item : std::span(op.items).subspan(first, count)) {
+      if (std::exchange(item.claimed, true) || item.place != place) return badRequest();
     }
   }
   return {};
+}
+
+TP_HOT Chunk Exposures::gather(const Op& op, const std::vector<uint32_t>& runs) {
+  Chunk whole = op.chunkIn(op.items[runs[0]].place);
+  whole.pieces.reserve(runs[1]);
+  for (size_t run = 0; run < runs.size(); run += 2) {
+    for (const Item& item : std::span(op.items).subspan(runs[run], runs[run + 1])) {
+      whole.pieces.push_back({item.data, item.length});
+      whole.length += item.length;
+    }
+  }
+  return whole;
+}
+
+// A guess that the request proves wrong is abandoned.
+bool Exposures::adoptGuess(const wire::Request& request, const Op& op, const Route& route) {
+  const auto entry = loads_.find(kGuess);
+  if (entry == loads_.end() || &entry->second.op != &op) return false;
+  Load& load = entry->second;
+  if (op.items[request.runs[0]].place != load.whole.place) return false;
+  if (load.abandoned || load.failure || &load.route != &route || load.runs != request.runs ||
+      load.whole.peerOnHost != request.targetOnHost) {
+    abandon(kGuess, load);
+    return false;
+  }
+  auto node = loads_.extract(entry);
+  node.key() = request.load;
+  loads_.insert(std::move(node));
+  Chunk& chunk = load.chunks.front().chunk;
+  chunk.id = wire::chunkId(request.load, 0);
+  chunk.early = false;
+  mark(request.load);
+  return true;
+}
+
+Exposures::Load& Exposures::add(uint64_t id, Op& op, Route& route, std::vector<uint32_t> runs,
+                                bool targetOnHost) {
+  Chunk whole = gather(op, runs);
+  Load& load = loads_.emplace(id, Load{op, route, std::move(runs), std::move(whole)}).first->second;
+  op.jobs++;
+  load.whole.id = wire::chunkId(id, 0);
+  load.whole.peerOnHost = targetOnHost;
+  load.uncut = Cursor(load.whole.pieces);
+  if (!route.channel->needsLocator()) {
+    load.pace.window = std::numeric_limits<size_t>::max();
+    return load;
+  }
+  load.pace = route.channel->pace(load.whole);
+  load.pace.window = std::clamp<size_t>(load.pace.window, 1, wire::kMostOpenChunks);
+  load.pace.chunkBytes =
+      std::max(load.pace.chunkBytes, (load.whole.length >> wire::kChunkNumberBits) + 1);
+  return load;
+}
+
+void Exposures::learnHabit(const Load& load) {
+  const Place place = load.whole.place;
+  if (load.route.channel->earlyBytes() > 0 &&
+      std::ranges::count(load.op.items, place, &Item::place) == std::ssize(load.whole.pieces)) {
+    habit_ = {&load.route, place, load.whole.peerOnHost};
+  } else if (place == habit_.place) {
+    habit_ = {};
+  }
 }
 
 Error Exposures::onTaken(const wire::Taken& taken) {
@@ -92,7 +160,7 @@ void Exposures::abandonAll() {
 
 void Exposures::abandon(uint64_t id, Load& load) {
   if (std::exchange(load.abandoned, true)) return;
-  for (size_t run = 0; run < load.runs.size(); run += 2) {
+  for (size_t run = 0; id != kGuess && run < load.runs.size(); run += 2) {
     for (Item& item : std::span(load.op.items).subspan(load.runs[run], load.runs[run + 1])) {
       item.claimed = false;
     }
@@ -118,14 +186,14 @@ TP_OUT_OF_LINE void Exposures::step(uint64_t id) {
   Route& route = load.route;
   if (load.failure && !load.abandoned) {
     route.passOver(load.failure.what());
-    link_.send(wire::Decline{id, load.failure.what()});
+    if (id != kGuess) link_.send(wire::Decline{id, load.failure.what()});
     abandon(id, load);
   }
 
-  bool inOrder = true;
+  bool mayOffer = id != kGuess && !load.abandoned;
   for (Exposure& exposure : load.chunks) {
-    inOrder = inOrder && exposure.state != State::kExposing;
-    if (exposure.state == State::kExposed && inOrder && !load.abandoned) {
+    mayOffer = mayOffer && exposure.state != State::kExposing;
+    if (exposure.state == State::kExposed && mayOffer) {
       exposure.state = State::kOffered;
       if (route.channel->needsLocator()) {
         link_.send(
@@ -177,17 +245,18 @@ void Exposures::exposeNext(uint64_t id, Load& load) {
   load.cutBytes += exposure.chunk.length;
   load.route.exposed++;
   load.route.channel->expose(
-      exposure.chunk, [this, id, &load, &exposure](const Error& error, std::string locator) {
+      exposure.chunk, [this, &load, &exposure](const Error& error, std::string locator) {
         exposure.state = error ? Exposure::State::kGone : Exposure::State::kExposed;
         exposure.locator = std::move(locator);
         if (!load.failure) load.failure = error;
-        mark(id);
+        mark(wire::loadOf(exposure.chunk.id));
       });
 }
 
 void Exposures::report(PipeInfo& info) const {
-  if (loads_.empty()) return;
-  const Load& load = loads_.begin()->second;
+  const auto first = loads_.upper_bound(kGuess);
+  if (first == loads_.end()) return;
+  const Load& load = first->second;
   const bool exposing =
       !load.chunks.empty() && load.chunks.front().state == Exposure::State::kExposing;
   info.pending.push_back(concat("sending over ", load.route.report.name, ": ", load.takenBytes,

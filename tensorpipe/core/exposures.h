@@ -14,6 +14,11 @@ class Exposures {
  public:
   explicit Exposures(Link& link) : link_(link) {}
 
+  // Each is for a write with held buffers, when no earlier one has any: just before its frame
+  // leaves, and just after. They start the load that the peer is likely to request.
+  void foresee(const Op& op);
+  void guess(Op& op);
+
   // `op` is the write that the request names, if there is one.
   Error onRequest(const wire::Request& request, Op* op);
   Error onTaken(const wire::Taken& taken);
@@ -52,7 +57,21 @@ class Exposures {
     bool abandoned = false;
   };
 
-  static Error claim(Load& load);
+  // The last request that took all that its message held in one place.
+  struct Habit {
+    Route* route = nullptr;
+    Place place;
+    bool targetOnHost = false;
+  };
+
+  // Stands for the id of a load that has not been requested.
+  static constexpr uint64_t kGuess = 0;
+
+  static Error claim(Op& op, const std::vector<uint32_t>& runs);
+  static Chunk gather(const Op& op, const std::vector<uint32_t>& runs);
+  bool adoptGuess(const wire::Request& request, const Op& op, const Route& route);
+  Load& add(uint64_t id, Op& op, Route& route, std::vector<uint32_t> runs, bool targetOnHost);
+  void learnHabit(const Load& load);
   void mark(uint64_t id);
   void step(uint64_t id);
   void fillWindow(Route& route);
@@ -63,6 +82,7 @@ class Exposures {
   std::map<uint64_t, Load> loads_;
   Fifo<uint64_t> marked_;
   uint64_t lastId_ = 0;
+  Habit habit_;
 };
 
 }  // namespace tensorpipe::core

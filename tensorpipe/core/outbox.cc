@@ -113,8 +113,10 @@ void Outbox::report(PipeInfo& info) const {
   if (!sent_.empty()) {
     const Op& op = *sent_.front();
     const char* reason = "the connection to take the bytes";
-    if (op.heldLeft > 0)
-      reason = op.jobs > 0 ? "the peer to take the tensors" : "the peer to call read";
+    if (op.heldLeft > 0) {
+      const bool requested = std::ranges::any_of(op.items, &Item::claimed);
+      reason = requested ? "the peer to take the tensors" : "the peer to call read";
+    }
     info.pending.push_back(
         concat(sent_.size(), " write(s) under way; the first waits for ", reason));
   }

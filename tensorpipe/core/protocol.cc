@@ -44,7 +44,13 @@ TP_OUT_OF_LINE void Protocol::submitOther(Op& op) {
 
 TP_HOT void Protocol::submitWrite(Op& op) {
   const bool lone = writesSinceFlush_++ == 0 && !batching_ && link_.open;
-  if (!lone || !outbox_.sendAtOnce(op, *stream_)) outbox_.add(op);
+  const bool guessable = op.heldLeft > 0 && lone && !outbox_.awaitsPeer();
+  if (guessable) exposures_.foresee(op);
+  if (!lone || !outbox_.sendAtOnce(op, *stream_)) {
+    outbox_.add(op);
+  } else if (guessable) {
+    exposures_.guess(op);
+  }
   link_.surroundings.requestFlush();
 }
 

@@ -23,11 +23,7 @@ TP_HOT size_t Pulls::begin(Op& op, const wire::Layout& layout) {
     Load& load = **match;
     load.whole.pieces.push_back({target.data, source.length});
     load.whole.length += source.length;
-    if (load.runs.empty() || load.runs.end()[-2] + load.runs.back() != held) {
-      load.runs.insert(load.runs.end(), {held, 0});
-    }
-    load.runs.back()++;
-    held++;
+    wire::appendToRuns(load.runs, held++);
   }
   op.jobs += loads.size();
   for (auto& load : loads) {
@@ -170,7 +166,9 @@ TP_OUT_OF_LINE void Pulls::step(uint64_t id) {
       if (pull.state != State::kPulling) pull.state = State::kGone;
     } else if (pull.state == State::kPulled) {
       link_.send(wire::Taken{pull.chunk.id});
-      pull.state = route.channel->needsConfirmation() ? State::kUnconfirmed : State::kGone;
+      const channel::Channel& channel = *route.channel;
+      const bool certain = !channel.needsConfirmation() || channel.fitsInLocator(load.whole.length);
+      pull.state = certain ? State::kGone : State::kUnconfirmed;
       if (pull.state == State::kGone) attempt.receivedBytes += pull.chunk.length;
     }
   }

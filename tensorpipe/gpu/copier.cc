@@ -43,9 +43,7 @@ void Copier::scatter(const Chunk& target, const char* run, Done done) {
 }
 
 void Copier::wake(const Place& place) {
-  Copy idle{};
-  if (lineOf(place).running > 0 || runtimeOf(place).idleCopy(place.device, idle)) return;
-  copy(place, {idle}, [](const Error&) {});
+  if (lineOf(place).running == 0) runtimeOf(place).wake(place.device);
 }
 
 Copier::Line& Copier::lineOf(const Place& place) {

@@ -27,8 +27,7 @@ class Copier {
   void gather(const Chunk& source, char* run, Done done);
   void scatter(const Chunk& target, const char* run, Done done);
 
-  // Has a GPU that two processes share start to switch to this one, which takes 135 us, while the
-  // copy that will need it is still being prepared.
+  // Runtime::wake, unless a copy is running there.
   void wake(const Place& place);
 
  private:

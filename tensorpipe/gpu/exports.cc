@@ -20,6 +20,7 @@ Exports::Plan Exports::plan(const Chunk& chunk, bool mayName) {
     plan.runs = {{0, 0, chunk.length}};
     return plan;
   }
+  plan.runs.reserve(plan.named.size());
   for (size_t index = 0; index < chunk.pieces.size(); index++) {
     const iovec& piece = chunk.pieces[index];
     const Share& share = shares[shareOf[index]];
@@ -46,7 +47,7 @@ Exports::Plan Exports::plan(const Chunk& chunk, bool mayName) {
 std::vector<uint32_t> Exports::findShares(const Chunk& chunk, std::vector<Share>& shares) {
   std::vector<uint32_t> shareOf;
   shareOf.reserve(chunk.pieces.size());
-  std::unordered_map<uint64_t, uint32_t> byId;
+  plans_++;
   Range current;
   uint32_t share = 0;
   for (const auto& [pointer, length] : chunk.pieces) {
@@ -57,8 +58,7 @@ std::vector<uint32_t> Exports::findShares(const Chunk& chunk, std::vector<Share>
                             memory.allocation.size >= tuning::kSmallestMappedAllocation &&
                             memory.allocation.holds(pointer, length);
       current = mappable ? memory.allocation : memory.block;
-      share = mappable ? byId.try_emplace(memory.id, shares.size()).first->second : 0;
-      if (share == shares.size()) shares.push_back({memory});
+      share = mappable ? shareFor(memory, shares) : 0;
     }
     shares[share].bytes += length;
     shareOf.push_back(share);
@@ -66,14 +66,23 @@ std::vector<uint32_t> Exports::findShares(const Chunk& chunk, std::vector<Share>
   return shareOf;
 }
 
+uint32_t Exports::shareFor(const Memory& memory, std::vector<Share>& shares) {
+  Known& known = known_.try_emplace(memory.id, memory.allocation.base).first->second;
+  if (std::exchange(known.plan, plans_) != plans_) {
+    known.share = static_cast<uint32_t>(shares.size());
+    shares.push_back({memory, &known});
+  }
+  return known.share;
+}
+
 void Exports::chooseNamed(Runtime& runtime, std::vector<Share>& shares, std::vector<Named>& named) {
   const auto now = loop::Clock::now();
   if (now >= reviewAt_) review(runtime, now);
   size_t added = 0;
+  named.reserve(shares.size() - 1);
   for (Share& share : std::span(shares).subspan(1)) {
     if (share.bytes < tuning::kSmallestMappedShare) continue;
-    Known& known =
-        known_.try_emplace(share.memory.id, Known{share.memory.allocation.base}).first->second;
+    Known& known = *share.known;
     if (now - std::exchange(known.sentAt, now) >= tuning::kRepeatTime) known.sendsInARow = 0;
     const bool repeated = ++known.sendsInARow >= tuning::kSendsBeforeMapping;
     if (known.refused || (!repeated && share.bytes < tuning::kShareMappedAtOnce)) continue;
@@ -101,6 +110,7 @@ void Exports::review(Runtime& runtime, loop::Clock::time_point now) {
   reviewAt_ = now + tuning::kChurnPause;
   std::erase_if(known_, [&](const auto& entry) {
     const auto& [id, known] = entry;
+    if (known.plan == plans_) return false;
     const bool old = now - known.sentAt > tuning::kChurnPause;
     if (!known.handle) return old;
     Memory memory;

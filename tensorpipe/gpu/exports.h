@@ -36,25 +36,33 @@ class Exports {
 
  private:
   struct Known {
-    char* base = nullptr;
+    explicit Known(char* base) : base(base) {}
+
+    char* base;
     loop::Clock::time_point sentAt;
     unsigned sendsInARow = 0;
     // Set once the peer has been told of it.
     std::optional<IpcHandle> handle;
     bool refused = false;
+    // Its place among the shares of the last plan that had it.
+    uint64_t plan = 0;
+    uint32_t share = 0;
   };
 
   struct Share {
     Memory memory;
+    Known* known = nullptr;
     size_t bytes = 0;
     uint32_t source = 0;
   };
 
-  static std::vector<uint32_t> findShares(const Chunk& chunk, std::vector<Share>& shares);
+  std::vector<uint32_t> findShares(const Chunk& chunk, std::vector<Share>& shares);
+  uint32_t shareFor(const Memory& memory, std::vector<Share>& shares);
   void chooseNamed(Runtime& runtime, std::vector<Share>& shares, std::vector<Named>& named);
   void review(Runtime& runtime, loop::Clock::time_point now);
 
   std::unordered_map<uint64_t, Known> known_;
+  uint64_t plans_ = 0;
   size_t named_ = 0;
   loop::Deadline reviewAt_;
   loop::Deadline pausedUntil_;

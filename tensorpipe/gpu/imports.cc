@@ -30,7 +30,7 @@ Error Imports::find(const Place& place, uint64_t id, Mapped& mapped, Open open) 
     found = entries_.emplace(key, Entry{mapped}).first;
   }
   mapped = found->second.mapped;
-  found->second.usedAt = loop::Clock::now();
+  found->second.usedAt = ++lookups_;
   if (idleTime_ && !expiry_.running()) expire();
   return {};
 }
@@ -82,7 +82,8 @@ Error Imports::hostMemory(const Place& place, uint64_t id, const os::Fd& descrip
 }
 
 void Imports::expire() {
-  const auto oldest = loop::Clock::now() - *idleTime_;
+  const uint64_t oldest = lookupsAtTicks_[0];
+  lookupsAtTicks_ = {lookupsAtTicks_[1], lookups_};
   std::erase_if(entries_, [&](const auto& entry) {
     return entry.second.usedAt <= oldest && entry.second.mapped.use_count() == 1;
   });

@@ -34,7 +34,8 @@ class Imports {
 
   struct Entry {
     Mapped mapped;
-    loop::Clock::time_point usedAt;
+    // The number of the lookup that last found it.
+    uint64_t usedAt = 0;
   };
 
   template <class Open>
@@ -46,6 +47,9 @@ class Imports {
   const size_t capacity_;
   const std::optional<std::chrono::milliseconds> idleTime_;
   std::map<Key, Entry> entries_;
+  uint64_t lookups_ = 0;
+  // How many lookups there had been at the last two ticks, which are half the idle time apart.
+  std::array<uint64_t, 2> lookupsAtTicks_{};
   loop::Timer expiry_;
 };
 

@@ -92,7 +92,7 @@ Error Runtime::borrowQueue(int device, std::shared_ptr<Queue>& queue) {
 bool Runtime::readyForBatches(int device) {
   if (!hasBatches()) return false;
   const std::lock_guard lock(devicesMutex_);
-  auto& [loaded, mark, scratch] = devices_[device];
+  auto& [loaded, mark, waker] = devices_[device];
   if (loaded) return true;
   auto until = loop::Clock::now();
   if (!mark) {
@@ -118,13 +118,12 @@ Error Runtime::adopt(os::Fd& descriptor, const std::function<Error(int*)>& make)
   return error;
 }
 
-Error Runtime::idleCopy(int device, Copy& copy) {
-  constexpr size_t kBytes = 16;
+void Runtime::wake(int device) {
   const std::lock_guard lock(devicesMutex_);
-  char*& scratch = devices_[device].scratch;
-  if (Error error = scratch ? Error() : allocate(device, 2 * kBytes, scratch)) return error;
-  copy = {scratch, scratch + kBytes, kBytes};
-  return {};
+  std::shared_ptr<Queue>& waker = devices_[device].waker;
+  if (!waker && borrowQueue(device, waker)) return;
+  // A stream that fills up blocks its caller.
+  if (bool idle = false; !waker->query(idle) && idle) (void)waker->nudge();
 }
 
 }  // namespace tensorpipe::gpu

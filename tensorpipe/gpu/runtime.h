@@ -77,6 +77,8 @@ class Queue {
   // Starts at most tuning::kCopiesPerLaunch copies in one launch. The queue must be idle, and its
   // device able to address both ends of each.
   virtual Error copyBatch(std::span<const Copy> copies) = 0;
+  // Starts work on the device that touches nobody's memory.
+  virtual Error nudge() = 0;
   virtual Error query(bool& idle) = 0;
 };
 
@@ -157,8 +159,9 @@ class TP_API Runtime : public Accelerator {
 
   // Whether copyBatch can be used without holding up the application's streams.
   bool readyForBatches(int device);
-  // A copy that changes nothing that matters.
-  Error idleCopy(int device, Copy& copy);
+  // Has a GPU that two processes share start to switch to this one, which takes 135 us, while the
+  // copy that will need it is still being prepared.
+  void wake(int device);
 
  protected:
   // For the runtimes' libraries, to which os::Fd is not exported. `make` gives a new descriptor.
@@ -168,7 +171,7 @@ class TP_API Runtime : public Accelerator {
   struct DeviceState {
     bool kernelLoaded = false;
     std::shared_ptr<Event> mark;
-    char* scratch = nullptr;
+    std::shared_ptr<Queue> waker;
   };
 
   template <class T>

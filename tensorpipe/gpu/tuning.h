@@ -48,6 +48,8 @@ constexpr auto kSharingPause = 10s;
 // Each further chunk costs two switches of the GPU between the processes, of 135 us each.
 constexpr size_t kDeviceStagingBytes = 1024 * kMiB;
 constexpr size_t kSmallestDeviceChunk = 16 * kMiB;
+// What is packed before the receiver asks stays staged for as long as it does not read.
+constexpr size_t kLargestEarlyCopy = 256 * kMiB;
 // Staging takes at most this fraction of the device's free memory.
 constexpr size_t kFreeMemoryDivisor = 4;
 constexpr auto kFreeMemoryAge = 100ms;

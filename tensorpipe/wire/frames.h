@@ -94,6 +94,11 @@ struct Request {
   NOP_STRUCTURE(Request, load, message, route, targetOnHost, runs);
 };
 
+inline void appendToRuns(std::vector<uint32_t>& runs, uint32_t held) {
+  if (runs.empty() || runs.end()[-2] + runs.back() != held) runs.insert(runs.end(), {held, 0});
+  runs.back()++;
+}
+
 // The next chunk of a load can be pulled.
 struct Offer {
   static constexpr Kind kKind = Kind::kOffer;

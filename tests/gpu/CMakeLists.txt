@@ -3,7 +3,7 @@ tp_configure_test_target(tp_fake_gpu)
 target_link_libraries(tp_fake_gpu PUBLIC tensorpipe)
 
 # The same cases run on the fake and on each real runtime, where they skip if there is no GPU.
-add_library(tp_gpu_cases OBJECT gpu.cc paths_test.cc)
+add_library(tp_gpu_cases OBJECT gpu.cc guess_test.cc paths_test.cc)
 tp_configure_test_target(tp_gpu_cases)
 target_link_libraries(tp_gpu_cases PUBLIC tensorpipe_test_support)
 set(cases tp_gpu_cases tensorpipe_contract)

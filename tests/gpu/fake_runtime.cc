@@ -271,6 +271,11 @@ class Fake final : public FakeRuntime {
       return {};
     }
 
+    Error nudge() override {
+      fake_.counters.nudges++;
+      return {};
+    }
+
     Error query(bool& idle) override {
       idle = stream_.passed(stream_.mark());
       return {};

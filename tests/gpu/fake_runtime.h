@@ -29,6 +29,7 @@ class FakeRuntime : public gpu::Runtime {
   struct Counters {
     std::atomic<size_t> launches{0};
     std::atomic<size_t> singleCopies{0};
+    std::atomic<size_t> nudges{0};
     std::atomic<size_t> inspections{0};
     std::atomic<size_t> handlesOpened{0};
     std::atomic<size_t> openHandles{0};

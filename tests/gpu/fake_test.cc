@@ -162,6 +162,21 @@ TEST(FakeGpu, MemoryThatIsSentAgainIsMappedOnceAndLetGoByItself) {
            }));
 }
 
+TEST(FakeGpu, OnlyAGpuThatBothSidesUseIsWokenAhead) {
+  for (const int target : {0, 1}) {
+    runSides(
+        between("shm_ipc", 0, target),
+        [](Side& side) {
+          for (uint64_t seed = 0; seed < 3; seed++) side.write(kMany, seed);
+        },
+        [&](Side& side) {
+          for (uint64_t seed = 0; seed < 3; seed++) side.read(kMany, seed);
+          EXPECT_EQ(counters().nudges > 0, target == 0);
+          EXPECT_EQ(counters().contexts, 1U << target);
+        });
+  }
+}
+
 TEST(FakeGpu, NothingIsReleasedWhileAStreamIsStalled) {
   const auto idle = [](Side&) {};
   runSides(gpuPath("uv_ipc"), repeat(true, kMiB, 20, idle), repeat(false, kMiB, 20, [](Side&) {

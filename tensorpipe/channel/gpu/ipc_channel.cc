@@ -51,9 +51,10 @@ struct Note {
   Kind kind = Kind::kOfferComing;
   int device = 0;
   Sharing sharing = Sharing::kHandle;
-  std::string reason;
+  // The device's UUID, or why it could not be mapped.
+  std::string text;
   uint64_t descriptor = 0;
-  NOP_STRUCTURE(Note, kind, device, sharing, reason, descriptor);
+  NOP_STRUCTURE(Note, kind, device, sharing, text, descriptor);
 };
 
 struct Locator {
@@ -91,13 +92,13 @@ class IpcChannel final : public StagedChannel {
     Note note;
     if (!wire::decode(bytes, note) || note.sharing > Sharing::kDescriptor) return malformed("note");
     if (note.kind == Note::Kind::kOfferComing) {
-      const auto shared = sharedGpus_.find(note.device);
-      if (shared != sharedGpus_.end()) copier().wake({&runtime_, shared->second});
+      if (lastTarget_ && note.text == uuidOf(*lastTarget_))
+        copier().wake({&runtime_, *lastTarget_});
       return {};
     }
     if (note.kind == Note::Kind::kRecall) return dropDescriptor(note.descriptor), Error();
     if (!uuids_.contains(note.device)) return malformed("note");
-    pause(note.device, note.sharing, printable(note.reason));
+    pause(note.device, note.sharing, printable(note.text));
     return {};
   }
 
@@ -114,6 +115,26 @@ class IpcChannel final : public StagedChannel {
   channel::Pace pace(const Chunk& whole) override {
     if (whole.length <= tuning::kSmallestDeviceChunk) return {};
     return {.chunkBytes = pool().affordable(whole.place, sender())};
+  }
+
+  size_t earlyBytes() const override {
+    return copiedLast_ ? tuning::kLargestEarlyCopy : std::numeric_limits<size_t>::max();
+  }
+
+  // Planning takes as long as the switch, so guess that this chunk is like the last.
+  void foresee(const Chunk& whole) override {
+    announced_ = !copiedLast_ && Waiter::isReady(whole);
+    if (announced_) announce(whole);
+  }
+
+  void expose(const Chunk& chunk, Exposed exposed) override {
+    if (fitsInLocator(chunk.length)) copiedLast_ = true;
+    StagedChannel::expose(chunk, std::move(exposed));
+  }
+
+  void pull(const Chunk& chunk, std::string_view locator, Done done) override {
+    lastTarget_ = chunk.place.device;
+    StagedChannel::pull(chunk, locator, std::move(done));
   }
 
   void report(PipeInfo& info) const override {
@@ -133,6 +154,7 @@ class IpcChannel final : public StagedChannel {
     Exposed exposed;
     Locator locator;
     Chunk packed;
+    bool announced;
     Lease staging;
   };
   using OfferPtr = std::shared_ptr<Offer>;
@@ -158,27 +180,30 @@ class IpcChannel final : public StagedChannel {
     if (!byHandle && !byDescriptor) {
       return exposed(describe<RouteError>(pauses_[{device, Sharing::kHandle}].reason), {});
     }
-    std::string& uuid = uuids_[device];
-    if (Error error = uuid.empty() ? runtime_.uuid(device, uuid) : Error())
-      return exposed(error, {});
-
-    // Planning takes as long as the switch, so guess that this chunk is like the last.
-    if (!packedLast_ && Waiter::isReady(chunk)) announce(chunk);
+    if (!chunk.early) foresee(chunk);
     Exports::Plan plan = exports_.plan(chunk, byHandle);
-    packedLast_ = plan.packed.length > 0;
-    Locator locator{runtime_.ipcVersion(), device, uuid, std::move(plan.named),
+    copiedLast_ = plan.packed.length > 0;
+    Locator locator{runtime_.ipcVersion(), device, uuidOf(device), std::move(plan.named),
                     std::move(plan.runs)};
     const auto offer = std::make_shared<Offer>(
-        Offer{chunk, std::move(exposed), std::move(locator), std::move(plan.packed)});
+        Offer{chunk, std::move(exposed), std::move(locator), std::move(plan.packed), announced_});
     if (offer->packed.length == 0) return packAfterFence(offer);
     // Memory that is shared by descriptor can be freed without waiting for the device.
     stage(offer, byDescriptor ? Sharing::kDescriptor : Sharing::kHandle);
   }
 
-  // Few pieces are offered and copied too soon for the peer to gain anything.
-  void announce(const Chunk& chunk) {
-    if (chunk.pieces.size() <= tuning::kMostSingleCopies) return;
-    host().note(wire::encode(Note{Note::Kind::kOfferComing, chunk.place.device}));
+  // Empty if the runtime cannot tell.
+  const std::string& uuidOf(int device) {
+    std::string& uuid = uuids_[device];
+    if (uuid.empty()) (void)runtime_.uuid(device, uuid);
+    return uuid;
+  }
+
+  void announce(const Chunk& chunk) override {
+    // Few pieces that have been asked for are copied too soon for the peer to gain anything.
+    if (!chunk.early && chunk.pieces.size() <= tuning::kMostSingleCopies) return;
+    const int device = chunk.place.device;
+    host().note(wire::encode(Note{.device = device, .text = uuidOf(device)}));
     host().hurry();
   }
 
@@ -202,6 +227,7 @@ class IpcChannel final : public StagedChannel {
 
   void packAfterFence(const OfferPtr& offer) {
     host().engine().service<Waiter>().afterFence(offer->chunk, [this, offer](const Error& error) {
+      if (!error && !offer->staging && !offer->announced) announce(offer->chunk);
       if (error || !offer->staging) return finish(*offer, error);
       packedBytes_ += offer->packed.length;
       copier().gather(offer->packed, offer->staging->view,
@@ -309,9 +335,7 @@ class IpcChannel final : public StagedChannel {
                     version);
     }
     for (int device = 0; device < runtime_.deviceCount(); device++) {
-      std::string uuid;
-      if (runtime_.uuid(device, uuid) || uuid != locator.uuid) continue;
-      if (device == target) sharedGpus_[locator.device] = target;
+      if (locator.uuid.empty() || uuidOf(device) != locator.uuid) continue;
       if (device == target || runtime_.canReach(target, device)) break;
       return concat("GPU ", target, " has no peer access to GPU ", device);
     }
@@ -320,19 +344,20 @@ class IpcChannel final : public StagedChannel {
 
   Runtime& runtime_;
   std::optional<Identity> peer_;
+  std::map<int, std::string> uuids_;
 
   // As a sender.
   Exports exports_;
-  std::map<int, std::string> uuids_;
   std::map<std::pair<int, Sharing>, Pause> pauses_;
   size_t packedBytes_ = 0;
-  bool packedLast_ = true;
+  // Whether this side had to copy the last chunk, and has announced the next.
+  bool copiedLast_ = true;
+  bool announced_ = false;
 
   // As a receiver. For each pair of the peer's device and ours: why it cannot work, or nothing.
   Imports imports_;
   std::map<std::pair<int, int>, std::string> pairs_;
-  // Our index for each of the peer's devices that tensors both leave from and land on.
-  std::map<int, int> sharedGpus_;
+  std::optional<int> lastTarget_;
 };
 
 }  // namespace

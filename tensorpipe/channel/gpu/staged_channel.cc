@@ -16,7 +16,7 @@ StagedChannel::~StagedChannel() {
   if (pool_ != nullptr) pool_->forget(sender());
 }
 
-bool StagedChannel::fitsInLocator(size_t bytes) {
+bool StagedChannel::fitsInLocator(size_t bytes) const {
   return bytes <= tuning::kLocatorLoadBytes;
 }
 
@@ -99,7 +99,8 @@ void StagedChannel::stageOnHost(const Chunk& chunk, Staging::Kind kind, const vo
           staged(failure, std::move(lease));
         };
         if (chunk.place.accelerator != nullptr) {
-          return copier().gather(chunk, staging.view, std::move(copied));
+          copier().gather(chunk, staging.view, std::move(copied));
+          return announce(chunk);
         }
         copyOnHost(chunk, staging.host, /*intoRun=*/true, std::move(copied));
       });
