@@ -14,11 +14,12 @@ import sys
 from pathlib import Path
 
 from build import ROOT, build_cpu_programs, build_gpu_programs
-from cases import SUITES
+from cases import SUITES, Case
 from charts import draw_charts
+from cliffs import print_cliffs
 from machine import why_no_gpu, why_no_gpu_build
 from measure import measure
-from results import Results, print_cliffs, print_header, print_row
+from results import Results, print_header, print_row
 
 STEPS = [*SUITES, "charts"]
 GPU_SUITES = ["gpu", "python-gpu"]
@@ -86,6 +87,9 @@ def main() -> int:
     if arguments.build_only:
         return 0
 
+    def time_once(case: Case, entrant: str) -> float | None:
+        return measure(case, [entrant], out, arguments.seconds, rounds=1).get(entrant)
+
     results = Results(out / "results.json")
     failed = False
     for suite in (step for step in arguments.steps if step in SUITES):
@@ -97,7 +101,7 @@ def main() -> int:
             failed |= any(time is None for name, time in times.items() if name.startswith("ours"))
             results.add(case, times)
             print_row(case, cases, results)
-        print_cliffs(cases, results)
+        print_cliffs(cases, results, time_once)
     if "charts" in arguments.steps:
         draw_charts(results, out)
     return int(failed)

@@ -1,13 +1,9 @@
 """Keeps measured times, and prints them as Markdown tables."""
 
-import itertools
 import json
 from pathlib import Path
 
 from cases import Case
-
-# A step from one size or count to the next is a cliff if it costs this much more than its share.
-CLIFF = 1.5
 
 
 class Results:
@@ -52,20 +48,3 @@ def print_row(case: Case, cases: list[Case], results: Results) -> None:
     peers = [time for name, time in times.items() if time and not name.startswith("ours")]
     ours = times.get("ours")
     print_cells(case.name, [*cells, f"{min(peers) / ours:.2f}" if peers and ours else ""])
-
-
-def print_cliffs(cases: list[Case], results: Results) -> None:
-    """Names the neighbours between which our time grows faster than the message, or falls."""
-    for small, large in itertools.pairwise(cases):
-        growth = large.bytes / small.bytes
-        alike = (small.path, small.mode, small.options) == (large.path, large.mode, large.options)
-        one_change = small.tensors == large.tensors or small.groups[0][1] == large.groups[0][1]
-        if not alike or not one_change or not 1 < growth <= 10:
-            continue
-        for name in ("ours", "ours blocking"):
-            before, after = results.of(small).get(name), results.of(large).get(name)
-            if before and after and not 1 / CLIFF < after / before < CLIFF * growth:
-                print(
-                    f"cliff: {name} takes {after / before:.2f} times as long for {growth:.2f} times"
-                    f" the bytes, from {small.name} to {large.name}"
-                )
