@@ -96,11 +96,13 @@ class Channel {
   // tries its next route.
   virtual void expose(const Chunk& chunk, Exposed exposed) = 0;
 
-  // Sender: the longest load that is worth exposing on a guess. A load like the last is exposed as
-  // soon as its message has left, and abandoned if the receiver asks otherwise.
-  virtual size_t earlyBytes() const { return 0; }
+  // Sender: true if exposing takes long enough to be started on a guess. A load like the last is
+  // then exposed as soon as its message has left, and abandoned if the receiver asks otherwise.
+  virtual bool gainsByGuessing() const { return false; }
   // Sender: such a message is about to leave. `whole` has no pieces yet.
-  virtual void foresee(const Chunk& /*whole*/) {}
+  virtual void beforeGuess(const Chunk& /*whole*/) {}
+  // Sender: the receiver has asked for the chunk, which is no longer a guess.
+  virtual void guessWasRight(const Chunk& /*chunk*/) {}
 
   // Sender: ends an exposure. After `done`, nothing reads the chunk's memory, or what reads it is
   // not delivered. If the chunk is abandoned, the peer may be in the middle of pulling it.
@@ -125,11 +127,9 @@ class Channel {
   // one chunk, and is pulled without waiting for the sender, which saves a round trip.
   virtual bool needsLocator() const { return true; }
 
-  // True if a pull cannot tell that the sender withdrew meanwhile. The read then waits for the
-  // sender to confirm that it had not.
-  virtual bool needsConfirmation() const { return false; }
-  // True if a load of this length travels whole in its locator. Its read waits for nothing more.
-  virtual bool fitsInLocator(size_t /*bytes*/) const { return false; }
+  // True if a pull of this length cannot tell that the sender withdrew meanwhile. The read then
+  // waits for the sender to confirm that it had not.
+  virtual bool needsConfirmation(size_t /*bytes*/) const { return false; }
 
   // Adds its counters.
   virtual void report(PipeInfo& /*info*/) const {}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <new>
 #include <stdexcept>
 #include <type_traits>
@@ -36,6 +37,18 @@ class TP_API Buffer {
       static constexpr Kind kKind{&typeid(TBuffer), &deviceOf<TBuffer>, &memoryOf<TBuffer>};
       kind_ = &kKind;
     }
+  }
+
+  // Word by word. A wide load of words that were just stored one by one stalls the processor, and
+  // that was a third of the time that a caller took to list a tensor.
+  Buffer(const Buffer& other) noexcept { *this = other; }
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): memmove handles it.
+  Buffer& operator=(const Buffer& other) noexcept {
+    kind_ = other.kind_;
+    copyWord<0>(other);
+    copyWord<1>(other);
+    copyWord<2>(other);
+    return *this;
   }
 
   template <typename TBuffer>
@@ -77,6 +90,12 @@ class TP_API Buffer {
   struct IsGpuBuffer : std::false_type {};
   template <typename TBuffer>
   struct IsGpuBuffer<TBuffer, std::void_t<decltype(&TBuffer::deviceMemory)>> : std::true_type {};
+
+  template <size_t kIndex>
+  void copyWord(const Buffer& other) {
+    constexpr size_t kAt = kIndex * sizeof(void*);
+    std::memmove(storage_ + kAt, other.storage_ + kAt, sizeof(void*));
+  }
 
   template <typename TBuffer>
   const TBuffer& as() const {

@@ -32,7 +32,7 @@ class ByteQueue {
 
   void pop(size_t count) {
     begin_ += count;
-    if (begin_ == end_) clear();
+    if (TP_LIKELY(begin_ == end_)) clear();
   }
 
   void clear() { begin_ = end_ = 0; }
@@ -43,7 +43,7 @@ class ByteQueue {
   }
 
  private:
-  TP_OUT_OF_LINE void makeRoom(size_t count) {
+  TP_RARE void makeRoom(size_t count) {
     const size_t used = size();
     if (begin_ >= used && used + count <= capacity_) {
       std::memcpy(bytes_.get(), data(), used);

@@ -48,13 +48,13 @@ struct Chunk {
   bool peerOnHost = true;
   // Set once nobody wants the result. Work on the chunk should then end as soon as is safe.
   bool abandoned = false;
-  // Set while the receiver has not asked for it yet. Until then it has no id.
-  bool early = false;
+  // Set while the receiver has not asked for it. Until then it has no id.
+  bool guessed = false;
 };
 
 // Cuts the next `bytes`, or what is left, off a chunk. `uncut` walks over its pieces.
 inline Chunk cutChunk(const Chunk& whole, Cursor& uncut, size_t bytes, uint64_t id) {
-  Chunk chunk{id, {}, 0, whole.place, whole.fence, whole.peerOnHost, false, whole.early};
+  Chunk chunk{id, {}, 0, whole.place, whole.fence, whole.peerOnHost, false, whole.guessed};
   if (bytes >= whole.length) chunk.pieces.reserve(whole.pieces.size());
   chunk.length = uncut.take(bytes, chunk.pieces);
   return chunk;

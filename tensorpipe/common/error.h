@@ -22,18 +22,26 @@ class TP_VISIBLE Error final {
  public:
   TP_API static const Error kSuccess;
 
-  TP_API Error() = default;
+  TP_API Error() : error_() {}
   // The classic API also passes a source location. Errors here name their cause instead.
-  TP_API explicit Error(std::shared_ptr<BaseError> error) : error_(std::move(error)) {}
+  TP_API explicit Error(std::shared_ptr<BaseError> error)
+      : error_(error ? std::move(error) : nullptr) {}
   TP_API Error(std::shared_ptr<BaseError> error, const std::string& /*file*/, int /*line*/)
-      : error_(std::move(error)) {}
-  TP_API Error(const Error&) = default;
-  TP_API Error(Error&&) = default;
-  TP_API Error& operator=(const Error&) = default;
-  TP_API Error& operator=(Error&&) = default;
-  TP_API ~Error() = default;
+      : Error(std::move(error)) {}
+  TP_API Error(const Error& other) : error_(other.error_) {}
+  TP_API Error(Error&& other) noexcept : error_(std::move(other.error_)) {}
 
-  TP_API operator bool() const { return error_ != nullptr; }  // NOLINT(google-explicit-*)
+  TP_API Error& operator=(Error other) noexcept {
+    error_.swap(other.error_);
+    return *this;
+  }
+
+  TP_API ~Error() {
+    if (*this) error_.~shared_ptr();
+  }
+
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  TP_API operator bool() const { return __builtin_expect(error_ != nullptr, false); }
 
   template <typename T>
   std::shared_ptr<T> castToType() const {
@@ -48,7 +56,10 @@ class TP_VISIBLE Error final {
   TP_API std::string what() const;
 
  private:
-  std::shared_ptr<BaseError> error_;
+  // Its own destructor would have compilers lay out every caller for the case of a failure.
+  union {
+    std::shared_ptr<BaseError> error_;
+  };
 };
 
 // What Outcome::check throws, and listen for an address that cannot be bound.

@@ -1,63 +1,65 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <span>
+#include <memory>
 #include <utility>
-#include <vector>
 
 #include <tensorpipe/common/inlining.h>
 
 namespace tensorpipe {
 
-// A contiguous queue. Unlike std::deque it costs nothing while unused, and allocates nothing in
-// steady state. Pushing and popping may move the elements.
+// A queue in a ring. Unlike std::deque it costs nothing while unused, and allocates nothing in
+// steady state. Pushing may move the elements.
 template <class T>
 class Fifo {
  public:
-  bool empty() const { return items_.empty(); }
-  size_t size() const { return items_.size() - first_; }
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  T& operator[](size_t index) { return items_[(first_ + index) & (capacity_ - 1)]; }
   T& front() { return items_[first_]; }
   const T& front() const { return items_[first_]; }
-  T& back() { return items_.back(); }
-  T& operator[](size_t index) { return items_[first_ + index]; }
-  std::span<const T> all() const { return std::span(items_).subspan(first_); }
+  T& back() { return (*this)[size_ - 1]; }
 
-  void push(T item) { items_.push_back(std::move(item)); }
+  void push(T item) {
+    if (size_ == capacity_) grow();
+    (*this)[size_++] = std::move(item);
+  }
 
   T pop() {
-    T item = std::move(items_[first_++]);
-    if (first_ == items_.size()) {
-      clear();
-    } else if (first_ >= 64 && first_ >= size()) {
-      compact();
-    }
-    return item;
+    size_--;
+    return std::move(items_[std::exchange(first_, (first_ + 1) & (capacity_ - 1))]);
   }
 
   // Returns whether it was there.
   bool remove(const T& item) {
-    for (size_t index = first_; index < items_.size(); index++) {
-      if (items_[index] != item) continue;
-      items_.erase(items_.begin() + static_cast<ptrdiff_t>(index));
-      if (first_ == items_.size()) clear();
-      return true;
-    }
-    return false;
+    size_t index = 0;
+    while (index < size_ && (*this)[index] != item) index++;
+    if (index == size_) return false;
+    for (; index > 0; index--) (*this)[index] = std::move((*this)[index - 1]);
+    pop();
+    return true;
   }
 
   void clear() {
-    items_.clear();
-    first_ = 0;
+    while (!empty()) pop();
   }
 
  private:
-  TP_OUT_OF_LINE void compact() {
-    items_.erase(items_.begin(), items_.begin() + static_cast<ptrdiff_t>(first_));
+  TP_RARE void grow() {
+    const size_t capacity = std::max<size_t>(2 * capacity_, 4);
+    auto grown = std::make_unique<T[]>(capacity);
+    for (size_t index = 0; index < size_; index++) grown[index] = std::move((*this)[index]);
+    items_ = std::move(grown);
+    capacity_ = capacity;
     first_ = 0;
   }
 
-  std::vector<T> items_;
+  std::unique_ptr<T[]> items_;
+  // A power of two.
+  size_t capacity_ = 0;
   size_t first_ = 0;
+  size_t size_ = 0;
 };
 
 }  // namespace tensorpipe

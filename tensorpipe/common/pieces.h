@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe {
 
 using Pieces = std::span<const iovec>;
@@ -20,8 +22,8 @@ inline iovec pieceOf(const void* data, size_t length) {
 
 // Slices of one allocation that follow each other become one piece.
 inline void appendPiece(std::vector<iovec>& pieces, char* data, size_t length) {
-  if (!pieces.empty() &&
-      static_cast<char*>(pieces.back().iov_base) + pieces.back().iov_len == data) {
+  if (TP_UNLIKELY(!pieces.empty() &&
+                  static_cast<char*>(pieces.back().iov_base) + pieces.back().iov_len == data)) {
     pieces.back().iov_len += length;
   } else {
     pieces.push_back({data, length});
@@ -42,6 +44,12 @@ class Cursor {
 
   bool atEnd() const { return rest_.empty(); }
 
+  // Empty at the end.
+  iovec restOfPiece() const {
+    if (atEnd()) return {};
+    return {static_cast<char*>(rest_.front().iov_base) + offset_, rest_.front().iov_len - offset_};
+  }
+
   // Moves over at most `bytes` bytes in at most `ranges` ranges, calling visit(char*, size_t) on
   // each range. Returns the bytes passed.
   template <class Visit>
@@ -53,7 +61,7 @@ class Cursor {
       visit(static_cast<char*>(piece.iov_base) + offset_, length);
       left -= length;
       offset_ += length;
-      if (offset_ == piece.iov_len) {
+      if (TP_LIKELY(offset_ == piece.iov_len)) {
         rest_ = rest_.subspan(1);
         offset_ = 0;
       }

@@ -9,7 +9,7 @@
 namespace tensorpipe {
 
 template <class... Words>
-TP_OUT_OF_LINE std::string concat(const Words&... words) {
+TP_RARE std::string concat(const Words&... words) {
   std::ostringstream text;
   (text << ... << words);
   return std::move(text).str();

@@ -28,6 +28,9 @@ constexpr size_t kWriteAheadBytes = 256 * kKiB;
 constexpr size_t kBytesPerTurn = 256 * kKiB;
 // The same while no other is busy. Loopback TCP is 20% faster for it.
 constexpr size_t kBytesPerLoneTurn = 4 * kMiB;
+// See BulkTurns. With 64 senders over loopback TCP, runs this long are 40% faster than single
+// turns.
+constexpr size_t kBytesPerBulkRun = 16 * kMiB;
 // Copying this much twice costs less than a second system call.
 constexpr size_t kTcpReadAhead = 17 * kKiB;
 // A run of small frames is read ahead by up to this much.

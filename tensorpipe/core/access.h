@@ -37,7 +37,7 @@ struct Access {
     op.classic = true;
     loop::Engine& engine = state.engine();
     const bool plain = !mistake && !trace::enabled() && !engine.inherited();
-    plain&& engine.mayRunAtOnce() ? state.begin(op) : submitForCallback(op, mistake);
+    TP_LIKELY(plain && engine.mayRunAtOnce()) ? state.begin(op) : submitForCallback(op, mistake);
   }
 
   template <class State>

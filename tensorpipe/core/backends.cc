@@ -53,8 +53,13 @@ void Backends::add(int64_t priority, std::string name, std::shared_ptr<channel::
 
 void Backends::listRoutes() {
   routes_.clear();
+  const auto isRegistered = [&](const std::string& kind) {
+    return std::ranges::any_of(channels_, [&](auto& each) { return each.context->kind() == kind; });
+  };
   for (const auto& [priority, name, context, problem] : channels_) {
-    for (const auto& preferred : context->preferred()) addRoute(unnamedRoute(preferred));
+    for (const auto& preferred : context->preferred()) {
+      if (!isRegistered(preferred->kind())) addRoute(unnamedRoute(preferred));
+    }
     addRoute({name, context->kind(), context, problem});
     for (const auto& fallback : context->fallbacks()) addRoute(unnamedRoute(fallback));
   }

@@ -16,10 +16,11 @@ class Bulk {
   void send(const Chunk& chunk);
   void stopSending(const Chunk& chunk);
   // Queues one frame. False if there is none.
-  bool feedOne() { return !unfed_.empty() && (feedFirst(), true); }
+  bool feedOne() { return TP_UNLIKELY(!unfed_.empty()) && (feedFirst(), true); }
 
   void expect(const Chunk& chunk, Done done);
   void stopExpecting(const Chunk& chunk);
+  bool expecting() const { return expectedBytes_ > 0; }
   Error onFrame(const wire::Data& data, size_t bodyLength);
   // Moves some of that frame's body. That of a chunk which nobody expects any more is dropped.
   size_t readBody(wire::FrameReader& reader, size_t most);

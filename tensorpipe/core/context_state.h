@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <tensorpipe/core/bulk_turns.h>
 #include <tensorpipe/core/context.h>
 #include <tensorpipe/core/doorkeeper.h>
 #include <tensorpipe/loop/engine.h>
@@ -48,6 +49,7 @@ class ContextState final : public std::enable_shared_from_this<ContextState> {
   // Takes effect after the callbacks that are due.
   void release(const Op::Target& member);
   Doorkeeper& doorkeeper() { return doorkeeper_; }
+  BulkTurns& bulkTurns() { return bulkTurns_; }
   // Starts to accept on the channels' own sockets.
   void openChannelDoors(const Backends& backends);
 
@@ -68,6 +70,7 @@ class ContextState final : public std::enable_shared_from_this<ContextState> {
   bool closed_ = false;
 
   Doorkeeper doorkeeper_{*engine_, limits_};
+  BulkTurns bulkTurns_;
   std::unordered_map<const Op::Target*, std::shared_ptr<Op::Target>> members_;
   bool closing_ = false;
 };

@@ -10,27 +10,28 @@ Error badRequest() {
 
 }  // namespace
 
-TP_OUT_OF_LINE void Exposures::foresee(const Op& op) {
+TP_OUT_OF_LINE bool Exposures::prepareGuess(const Op& op) {
   if (!habit_.route || !idle() ||
-      std::ranges::find(op.items, habit_.place, &Item::place) == op.items.end())
-    return;
+      std::ranges::find(op.items, habit_.place, &Item::place) == op.items.end()) {
+    return false;
+  }
   Chunk whole = op.chunkIn(habit_.place);
-  whole.early = true;
-  habit_.route->channel->foresee(whole);
+  whole.guessed = true;
+  habit_.route->channel->beforeGuess(whole);
+  return true;
 }
 
 TP_OUT_OF_LINE void Exposures::guess(Op& op) {
-  if (!habit_.route || !idle()) return;
   std::vector<uint32_t> runs;
-  for (uint32_t index = 0; index < op.items.size(); index++) {
-    if (op.items[index].place == habit_.place) wire::appendToRuns(runs, index);
+  uint32_t index = 0;
+  for (const Item& item : op.items) {
+    if (item.place == habit_.place) wire::appendToRuns(runs, index);
+    index++;
   }
-  if (runs.empty()) return;
   Load& load = add(kGuess, op, *habit_.route, std::move(runs), habit_.targetOnHost);
-  load.whole.early = true;
+  load.whole.guessed = true;
   // Further chunks would need the receiver to make room for them.
-  const size_t most = std::min(load.pace.chunkBytes, load.route.channel->earlyBytes());
-  load.whole.length <= most ? exposeNext(kGuess, load) : abandon(kGuess, load);
+  load.whole.length <= load.pace.chunkBytes ? exposeNext(kGuess, load) : abandon(kGuess, load);
 }
 
 Error Exposures::onRequest(const wire::Request& request, Op* op) {
@@ -91,7 +92,8 @@ bool Exposures::adoptGuess(const wire::Request& request, const Op& op, const Rou
   loads_.insert(std::move(node));
   Chunk& chunk = load.chunks.front().chunk;
   chunk.id = wire::chunkId(request.load, 0);
-  chunk.early = false;
+  chunk.guessed = false;
+  load.route.channel->guessWasRight(chunk);
   mark(request.load);
   return true;
 }
@@ -117,7 +119,7 @@ Exposures::Load& Exposures::add(uint64_t id, Op& op, Route& route, std::vector<u
 
 void Exposures::learnHabit(const Load& load) {
   const Place place = load.whole.place;
-  if (load.route.channel->earlyBytes() > 0 &&
+  if (load.route.channel->gainsByGuessing() &&
       std::ranges::count(load.op.items, place, &Item::place) == std::ssize(load.whole.pieces)) {
     habit_ = {&load.route, place, load.whole.peerOnHost};
   } else if (place == habit_.place) {
@@ -137,7 +139,7 @@ Error Exposures::onTaken(const wire::Taken& taken) {
   }
   exposure->state = Exposure::State::kTaken;
   load.takenBytes += exposure->chunk.length;
-  if (load.route.channel->needsConfirmation()) {
+  if (load.route.channel->needsConfirmation(exposure->chunk.length)) {
     link_.send(wire::Confirm{taken.chunk});
     load.op.end = link_.open ? link_.writer.queued() : std::numeric_limits<uint64_t>::max();
   }

@@ -14,9 +14,9 @@ class Exposures {
  public:
   explicit Exposures(Link& link) : link_(link) {}
 
-  // Each is for a write with held buffers, when no earlier one has any: just before its frame
-  // leaves, and just after. They start the load that the peer is likely to request.
-  void foresee(const Op& op);
+  // For a write with held buffers, when no earlier one has any. Just before its frame leaves:
+  // whether the load that the peer will request can be guessed. If so, just after: starts it.
+  bool prepareGuess(const Op& op);
   void guess(Op& op);
 
   // `op` is the write that the request names, if there is one.
@@ -25,7 +25,7 @@ class Exposures {
   void onCancel(const wire::Cancel& cancel);
 
   void advance() {
-    while (!marked_.empty()) step(marked_.pop());
+    while (TP_UNLIKELY(!marked_.empty())) step(marked_.pop());
   }
 
   // Gives up every load that has not been taken whole.

@@ -5,6 +5,31 @@
 
 namespace tensorpipe::core {
 
+namespace {
+
+// Whether a reader's buffer that does not plainly fit can take `source` all the same.
+TP_OUT_OF_LINE Error examine(const Op& op, const Item& item, const wire::Source& source) {
+  const auto mistake = [&](const auto&... words) {
+    return describe<LogicError>(nameOfBuffer(&item - op.items.data(), op.payloads), ": ", words...);
+  };
+  const size_t length = source.length;
+  if (op.kind == Op::Kind::kRecvInto && item.length != length) {
+    return mistake("the target has ", item.length, " bytes, but the message has ", length);
+  }
+  if (item.isView && !source.lent) return mistake("it was not lent, and needs memory, not a view");
+  if (!item.data && length > 0) {
+    return op.addressError ? mistake(op.addressError.what())
+                           : mistake("a null pointer for ", length, " bytes");
+  }
+  // An allocation gives no lengths, so its items hold the room that is known to be there.
+  if (length <= item.length || !item.place.accelerator) return {};
+  Accelerator::Region region;
+  const Error error = item.place.accelerator->locate(item.data, length, region);
+  return error ? mistake(error.what()) : Error();
+}
+
+}  // namespace
+
 Error Inbox::admit(wire::Header header) const {
   if (header.headLength() > link_.limits.metadataBytes) {
     return describe<ProtocolError>("the peer sent ", header.headLength(),
@@ -21,8 +46,9 @@ Error Inbox::admit(wire::Header header) const {
 
 Error Inbox::onMessage(wire::Header header, std::string_view head) {
   uncredited_ += header.frameLength();
-  if (wantsMessage()) {
+  if (TP_LIKELY(wantsMessage())) {
     if (Error error = open(header, head)) return error;
+    offerMessage();
     return serve();
   }
   spill_.push(&header, sizeof header);
@@ -30,11 +56,11 @@ Error Inbox::onMessage(wire::Header header, std::string_view head) {
   return {};
 }
 
-size_t Inbox::readBody(wire::FrameReader& reader, size_t most) {
-  if (!wantsBody()) return reader.readBody(spill_, most);
-  const size_t count = reader.readBody(cursor_, most, /*bulk=*/false);
+size_t Inbox::readBody(size_t most) {
+  if (TP_UNLIKELY(!wantsBody())) return reader_->readBody(spill_, most);
+  const size_t count = reader_->readBody(cursor_, most, /*bulk=*/false);
   bodyLeft_ -= count;
-  if (bodyLeft_ == 0) endBody();
+  if (TP_LIKELY(bodyLeft_ == 0)) endBody();
   return count;
 }
 
@@ -42,8 +68,8 @@ Error Inbox::open(wire::Header header, std::string_view head) {
   Op& first = *waiting_.front();
   decodedInPlace_ = first.kind == Op::Kind::kDescribe;
   Descriptor& descriptor = decodedInPlace_ ? first.descriptor : descriptor_;
-  if (Error error = wire::decodeDescriptor(head, link_.limits, descriptor, layout_)) return error;
-  if (layout_.inlineBytes != header.bodyLength()) {
+  if (Error error = decoder_.decode(head, descriptor)) return error;
+  if (layout().inlineBytes != header.bodyLength()) {
     return describe<ProtocolError>("the peer sent a message whose lengths do not add up");
   }
   hasMessage_ = true;
@@ -53,6 +79,13 @@ Error Inbox::open(wire::Header header, std::string_view head) {
 }
 
 Error Inbox::serve() {
+  const bool canOffer = hasMessage_ && !described_ && !filling_ && !waiting_.empty();
+  const bool hasWork =
+      hasSpill() || TP_UNLIKELY(canOffer) || TP_UNLIKELY(filling_ && bodyLeft_ == 0);
+  return hasWork ? serveAll() : Error();
+}
+
+TP_HOT Error Inbox::serveAll() {
   while (true) {
     if (filling_) {
       if (bodyLeft_ > 0 && spill_.empty()) return {};
@@ -79,7 +112,8 @@ Error Inbox::serve() {
 void Inbox::offerMessage() {
   Op& op = *waiting_.pop();
   if (op.kind == Op::Kind::kDescribe) {
-    if (!decodedInPlace_) op.descriptor = std::move(descriptor_);
+    if (TP_UNLIKELY(!decodedInPlace_)) op.descriptor = std::move(descriptor_);
+    decoder_.forgetDescriptor();
     described_ = true;
     return finish(op);
   }
@@ -100,7 +134,7 @@ TP_OUT_OF_LINE void Inbox::copyDescriptor(Op& peek) const {
 }
 
 Error Inbox::makeRoom(Op& op) {
-  if (op.kind == Op::Kind::kRecvInto) return checkFit(op);
+  if (TP_LIKELY(op.kind == Op::Kind::kRecvInto)) return checkFit(op);
   if (op.kind == Op::Kind::kRecv)
     return static_cast<OwnedMessage*>(op.result)->allocate(descriptor_);
   return static_cast<share::BorrowedMessage*>(op.result)->allocate(descriptor_);
@@ -125,35 +159,18 @@ Error Inbox::addRead(Op& op) {
 
 Error Inbox::checkFit(const Op& op) const {
   const bool knowsLengths = op.kind == Op::Kind::kRecvInto;
-  if (op.payloads != layout_.payloads || op.items.size() != layout_.count) {
+  if (op.payloads != layout().payloads || op.items.size() != layout().count) {
     return describe<LogicError>("the ", knowsLengths ? "target" : "allocation", " has ",
                                 op.payloads, " payloads and ", op.items.size() - op.payloads,
-                                " tensors, but the message has ", layout_.payloads, " and ",
-                                layout_.count - layout_.payloads);
+                                " tensors, but the message has ", layout().payloads, " and ",
+                                layout().count - layout().payloads);
   }
-  for (size_t index = 0; index < op.items.size(); index++) {
-    const Item& item = op.items[index];
-    const size_t length = layout_.buffers[index].length;
-    if (knowsLengths && item.length != length) {
-      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": the target has ",
-                                  item.length, " bytes, but the message has ", length);
-    }
-    if (item.isView && !layout_.buffers[index].lent) {
-      return describe<LogicError>(nameOfBuffer(index, op.payloads),
-                                  ": it was not lent, and needs memory, not a view");
-    }
-    if (!item.data && length > 0) {
-      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ",
-                                  op.addressError
-                                      ? op.addressError.what()
-                                      : concat("a null pointer for ", length, " bytes"));
-    }
-    // An allocation gives no lengths, so its items hold the room that is known to be there.
-    if (length <= item.length || !item.place.accelerator) continue;
-    Accelerator::Region region;
-    if (Error error = item.place.accelerator->locate(item.data, length, region)) {
-      return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ", error.what());
-    }
+  const wire::Source* sources = layout().buffers.data();
+  for (const Item& item : op.items) {
+    const wire::Source& source = *sources++;
+    const bool fits = knowsLengths ? source.length == item.length : source.length <= item.length;
+    if (TP_LIKELY(fits && item.data && !item.isView)) continue;
+    if (Error error = examine(op, item, source)) return error;
   }
   return {};
 }
@@ -164,37 +181,64 @@ void Inbox::fillResult(Op& op) {
   Message& message = op.kind == Op::Kind::kRecv ? *static_cast<OwnedMessage*>(op.result)
                      : owned                    ? *static_cast<share::BorrowedMessage*>(op.result)
                                                 : *static_cast<Message*>(op.result);
-  const auto take = [](std::string& to, std::string& from) {
-    if (!to.empty() || !from.empty()) to.swap(from);
+  if (TP_UNLIKELY(!message.metadata.empty() || !descriptor_.metadata.empty())) {
+    message.metadata.swap(descriptor_.metadata);
+  }
+  const auto take = [this](std::string& to, std::string& from) {
+    if (TP_LIKELY(to.empty() && from.empty())) return;
+    to.swap(from);
+    decoder_.forgetDescriptor();
   };
-  take(message.metadata, descriptor_.metadata);
-  for (size_t index = 0; index < message.payloads.size(); index++) {
-    take(message.payloads[index].metadata, descriptor_.payloads[index].metadata);
-  }
-  for (size_t index = 0; index < message.tensors.size(); index++) {
-    take(message.tensors[index].metadata, descriptor_.tensors[index].metadata);
-  }
+  auto payload = descriptor_.payloads.begin();
+  for (Message::Payload& each : message.payloads) take(each.metadata, payload++->metadata);
+  auto tensor = descriptor_.tensors.begin();
+  for (Message::Tensor& each : message.tensors) take(each.metadata, tensor++->metadata);
   // Host memory that has just been allocated has nothing to be refused for.
-  if (owned) op.error = prepareRecvInto(op, message);
+  if (TP_UNLIKELY(owned)) op.error = prepareRecvInto(op, message);
 }
 
 void Inbox::beginRead(Op& op) {
   op.sequence = nextSequence_++;
-  op.noteStart(layout_);
-  for (size_t index = 0; index < op.items.size(); index++) {
-    const wire::Source& source = layout_.buffers[index];
-    if (source.held || source.lent || source.length == 0) continue;
-    const Item& item = op.items[index];
+  op.noteStart(layout());
+  TP_LIKELY(bodyIsAtHand(op)) ? readAtOnce(op) : readInSteps(op);
+}
+
+// Whether all of the message has been read ahead, and only host memory stands between it and done.
+bool Inbox::bodyIsAtHand(const Op& op) const {
+  return layout().bytes == bodyLeft_ && bodyLeft_ <= reader_->buffered() && !hasSpill() &&
+         reading_.empty() && op.fences.empty() && !op.error;
+}
+
+void Inbox::readAtOnce(Op& op) {
+  const char* bytes = reader_->takeBuffered(std::exchange(bodyLeft_, 0));
+  const wire::Source* source = layout().buffers.data();
+  for (const Item& item : op.items) {
+    const size_t length = source++->length;
+    if (TP_LIKELY(length > 0)) std::memcpy(item.data, bytes, length);
+    bytes += length;
+  }
+  countFrame(link_, &PipeInfo::Route::received, layout(), 0);
+  endFrame();
+  received_++;
+  finish(op);
+}
+
+void Inbox::readInSteps(Op& op) {
+  const wire::Source* sources = layout().buffers.data();
+  for (const Item& item : op.items) {
+    const wire::Source& source = *sources++;
+    if (TP_UNLIKELY(source.held || source.lent || source.length == 0)) continue;
     appendPiece(op.body,
-                item.place.accelerator
-                    ? uploads_.stage(op, item, source.length, layout_.inlineBytes)
+                TP_UNLIKELY(item.place.accelerator)
+                    ? uploads_.stage(op, item, source.length, layout().inlineBytes)
                     : item.data,
                 source.length);
   }
-  const size_t held =
-      layout_.bytes > layout_.inlineBytes + layout_.lentBytes ? pulls_.begin(op, layout_) : 0;
-  if (layout_.lentBytes > 0) loans_.begin(op, layout_);
-  countFrame(link_, &PipeInfo::Route::received, layout_, held);
+  const size_t held = TP_UNLIKELY(layout().bytes > layout().inlineBytes + layout().lentBytes)
+                          ? pulls_.begin(op, layout())
+                          : 0;
+  if (TP_UNLIKELY(layout().lentBytes > 0)) loans_.begin(op, layout());
+  countFrame(link_, &PipeInfo::Route::received, layout(), held);
   cursor_ = Cursor(op.body);
   filling_ = &op;
   op.jobs++;
@@ -203,14 +247,18 @@ void Inbox::beginRead(Op& op) {
 
 void Inbox::endBody() {
   std::exchange(filling_, nullptr)->jobs--;
-  hasMessage_ = false;
   uploads_.start();
+  endFrame();
+  settle();
+}
+
+void Inbox::endFrame() {
+  hasMessage_ = false;
   consumed_ += frameLength_;
-  if (consumed_ >= link_.limits.unreadBytes / 4) {
+  if (TP_UNLIKELY(consumed_ >= link_.limits.unreadBytes / 4)) {
     link_.send(wire::Credit{consumed_});
     uncredited_ -= std::exchange(consumed_, 0);
   }
-  settle();
 }
 
 void Inbox::settle() {
@@ -225,7 +273,7 @@ void Inbox::finish(Op& op) {
   link_.surroundings.finish(op);
 }
 
-TP_OUT_OF_LINE void Inbox::cutOff(const Error& error) {
+TP_RARE void Inbox::cutOff(const Error& error) {
   if (!filling_) return;
   filling_->error = error;
   std::exchange(filling_, nullptr)->jobs--;
@@ -245,11 +293,10 @@ void Inbox::failAll(const Error& error) {
 
 TP_OUT_OF_LINE void Inbox::trim() {
   spill_.trim(tuning::kKeptBufferBytes);
-  const size_t kept =
-      descriptor_.metadata.capacity() + layout_.buffers.capacity() * sizeof(Descriptor::Tensor);
+  const size_t kept = descriptor_.metadata.capacity() + decoder_.footprint();
   if (hasMessage_ || kept <= tuning::kKeptBufferBytes) return;
   std::exchange(descriptor_, {});
-  layout_ = {};
+  decoder_.reset();
 }
 
 void Inbox::report(PipeInfo& info) const {

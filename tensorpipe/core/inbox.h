@@ -13,6 +13,9 @@ class Inbox {
   Inbox(Link& link, Pulls& pulls, Uploads& uploads, Loans& loans)
       : link_(link), pulls_(pulls), uploads_(uploads), loans_(loans) {}
 
+  // Before the first frame.
+  void attach(wire::FrameReader& reader) { reader_ = &reader; }
+
   // An operation that takes or describes the next message.
   void add(Op& op) { waiting_.push(&op); }
   // The read of the message that has been described. On an error it is only kept, to be failed.
@@ -22,17 +25,17 @@ class Inbox {
   // Checks a message's header, before its head takes any memory.
   Error admit(wire::Header header) const;
   // Whether the stream's next message, or the rest of its current one, would need no spilling.
-  bool wantsMessage() const { return !hasMessage_ && spill_.empty() && !waiting_.empty(); }
-  bool wantsBody() const { return filling_ != nullptr && spill_.empty(); }
+  bool wantsMessage() const { return !hasMessage_ && !hasSpill() && TP_LIKELY(!waiting_.empty()); }
+  bool wantsBody() const { return filling_ != nullptr && !hasSpill(); }
 
   Error onMessage(wire::Header header, std::string_view head);
-  size_t readBody(wire::FrameReader& reader, size_t most);
+  size_t readBody(size_t most);
 
-  // The time until the next message is free, so a lone readDescriptor gets its memory now.
+  // The time until the next message is free, so a lone readDescriptor is prepared now.
   void prepareForMessage() {
     if (!wantsMessage() || waiting_.size() > 1 || waiting_.front()->kind != Op::Kind::kDescribe)
       return;
-    wire::prepareDescriptor(waiting_.front()->descriptor, layout_);
+    decoder_.prepare(waiting_.front()->descriptor);
   }
 
   // Gives the waiting operations what has been spilled.
@@ -41,7 +44,7 @@ class Inbox {
   void settle();
   // The error that the pipe must fail with, once the earlier reads are done.
   const Error* failure() const {
-    const Op* op = reading_.empty() ? nullptr : reading_.front();
+    const Op* op = TP_LIKELY(reading_.empty()) ? nullptr : reading_.front();
     return op && op->jobs == 0 && op->error ? &op->error : nullptr;
   }
 
@@ -61,20 +64,28 @@ class Inbox {
   void report(PipeInfo& info) const;
 
  private:
+  const wire::Layout& layout() const { return decoder_.layout(); }
+  bool hasSpill() const { return TP_UNLIKELY(!spill_.empty()); }
   Error open(wire::Header header, std::string_view head);
+  Error serveAll();
   void offerMessage();
   void copyDescriptor(Op& peek) const;
   Error makeRoom(Op& op);
   Error checkFit(const Op& op) const;
   void fillResult(Op& op);
   void beginRead(Op& op);
+  bool bodyIsAtHand(const Op& op) const;
+  void readAtOnce(Op& op);
+  void readInSteps(Op& op);
   void endBody();
+  void endFrame();
   void finish(Op& op);
 
   Link& link_;
   Pulls& pulls_;
   Uploads& uploads_;
   Loans& loans_;
+  wire::FrameReader* reader_ = nullptr;
   Fifo<Op*> waiting_;
   Fifo<Op*> reading_;
   ByteQueue spill_;
@@ -86,7 +97,7 @@ class Inbox {
   // Its descriptor is not here, but in the readDescriptor that was waiting for it.
   bool decodedInPlace_ = false;
   Descriptor descriptor_;
-  wire::Layout layout_;
+  wire::DescriptorDecoder decoder_{link_.limits};
   size_t frameLength_ = 0;
   size_t bodyLeft_ = 0;
   Op* filling_ = nullptr;

@@ -17,7 +17,7 @@ class Loans {
   void begin(Op& op, const wire::Layout& layout);
 
   void advance() {
-    if (!idle()) running_.remove_if([](const Job& job) { return job.done; });
+    if (TP_UNLIKELY(!idle())) running_.remove_if([](const Job& job) { return job.done; });
   }
   void abandonAll();
   bool idle() const { return running_.empty(); }

@@ -28,10 +28,10 @@ class Op::Pool {
   }
 
  private:
-  TP_OUT_OF_LINE static Op* makeNew() { return new Op; }
+  TP_RARE static Op* makeNew() { return new Op; }
 
   // Makes room the first time. Deletes the operation unless it fits then.
-  TP_OUT_OF_LINE bool open(Op* op) {
+  TP_RARE bool open(Op* op) {
     static thread_local const struct Closer {
       ~Closer() {
         Pool& pool = ofThisThread();
@@ -58,10 +58,13 @@ Op& Op::make(Kind kind, Target* target) {
 }
 
 void Op::release() {
-  if (references_.load(std::memory_order_acquire) != 1 && references_.fetch_sub(1) != 1) return;
+  if (TP_UNLIKELY(references_.load(std::memory_order_acquire) != 1) &&
+      references_.fetch_sub(1) != 1)
+    return;
   if (error || addressError || !fences.empty()) forgetRareState();
   if (kind != Kind::kDescribe) {
     items.clear();
+    if (kind == Kind::kWrite) layout.clear();
     frame.clear();
     body.clear();
     footprint_ = kLeastFootprint + frame.capacity() + items.capacity() * sizeof(Item) +
@@ -73,12 +76,12 @@ void Op::release() {
   Pool::ofThisThread().give(this);
 }
 
-TP_OUT_OF_LINE void Op::forgetRareState() {
+TP_RARE void Op::forgetRareState() {
   error = addressError = {};
   fences.clear();
 }
 
-TP_OUT_OF_LINE void Op::dropFences() {
+TP_RARE void Op::dropFences() {
   fences.clear();
 }
 
@@ -88,14 +91,14 @@ void Op::reject(Error cause) {
 }
 
 void Op::count(loop::Engine& engine) {
-  if (!std::exchange(counted, true)) engine.countOperations(1);
+  engine.countOperations(std::exchange(counted, true) ? 0 : 1);
 }
 
 void Op::finish(loop::Engine& engine) {
-  if (counted) engine.countOperations(-1);
+  engine.countOperations(counted ? -1 : 0);
   if (!fences.empty()) dropFences();
   if (!classic) engine.noteCompletion();
-  if (classic || callback) engine.defer(*this);
+  if (classic || TP_UNLIKELY(callback)) engine.defer(*this);
   done_.store(true, std::memory_order_release);
 }
 
@@ -118,7 +121,7 @@ void Op::attach(loop::Engine& engine, Done then) {
 }
 
 TP_HOT void Op::run() noexcept {
-  if (!done_.load(std::memory_order_relaxed)) return target_->begin(*this);
+  if (TP_UNLIKELY(!done_.load(std::memory_order_relaxed))) return target_->begin(*this);
   if (descriptorCallback) {
     descriptorCallback(error, std::move(descriptor));
     descriptorCallback = nullptr;
@@ -138,7 +141,7 @@ Chunk Op::chunkIn(Place place) const {
   return chunk;
 }
 
-TP_OUT_OF_LINE void Op::traceStart(const wire::Layout& message) {
+TP_RARE void Op::traceStart(const wire::Layout& message) {
   trace::Activity& activity = trace->activity;
   activity.started = loop::Clock::now();
   activity.sequence = sequence;

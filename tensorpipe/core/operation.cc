@@ -24,7 +24,7 @@ bool runEngineFor(Op& op, loop::Task* first, const Timeout& timeout) {
   return op.target().engine().wait(first, loop::Condition(&isDone), loop::deadlineAfter(timeout));
 }
 
-TP_OUT_OF_LINE bool withdraw(Op& op) {
+TP_RARE bool withdraw(Op& op) {
   bool withdrawn = false;
   op.target().engine().call([&] { withdrawn = !op.done() && op.target().withdraw(op); });
   return withdrawn;
@@ -37,7 +37,7 @@ void attach(Op& op, Done then) {
       [&op, &engine, then = std::move(then)]() mutable { op.attach(engine, std::move(then)); });
 }
 
-TP_OUT_OF_LINE void beginTrace(Op& op) {
+TP_RARE void beginTrace(Op& op) {
   const bool isWrite = op.kind == Op::Kind::kWrite;
   if (!isWrite && op.kind != Op::Kind::kRead && op.kind != Op::Kind::kRecv &&
       op.kind != Op::Kind::kRecvInto && op.kind != Op::Kind::kBorrow) {

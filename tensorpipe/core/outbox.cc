@@ -27,7 +27,7 @@ Error Outbox::checkTerms(const Op& op) const {
 }
 
 bool Outbox::feedOne() {
-  if (queued_.empty() || queued_.front()->error) return false;
+  if (TP_LIKELY(queued_.empty()) || queued_.front()->error) return false;
   Op& op = *queued_.front();
   if (Error error = checkTerms(op)) {
     op.error = std::move(error);
@@ -44,13 +44,16 @@ bool Outbox::feedOne() {
 }
 
 bool Outbox::sendAtOnce(Op& op, wire::Stream& stream) {
-  if (op.error || !queued_.empty() || !link_.writer.empty() || !hasCredit()) return false;
+  if (TP_UNLIKELY(op.error || !queued_.empty() || !link_.writer.empty() || !hasCredit()))
+    return false;
   const size_t length = wire::Header::at(op.frame.data()).frameLength();
-  if (length > tuning::kBytesPerTurn || link_.writer.staggers(op.layout.inlineBytes) ||
-      checkTerms(op))
+  if (TP_UNLIKELY(op.frame.size() > tuning::kBytesPerTurn ||
+                  link_.writer.staggers(op.layout.inlineBytes) || checkTerms(op)))
     return false;
   noteStart(op);
-  link_.writer.writeThrough(stream, op.body, length);
+  // Of a long frame only the head leaves now, for the reader to work on until the body follows.
+  const Pieces body = op.body;
+  link_.writer.writeThrough(stream, body, length, length > tuning::kBytesPerTurn ? 1 : body.size());
   noteSent(op);
   return true;
 }
@@ -82,10 +85,10 @@ void Outbox::settle(wire::Stream& stream) {
   awaitsDelivery_ = false;
   while (!sent_.empty()) {
     Op& op = *sent_.front();
-    if (op.heldLeft > 0 || op.jobs > 0 || op.end > written) return;
+    if (TP_UNLIKELY(op.heldLeft > 0 || op.jobs > 0 || op.end > written)) return;
     if (reached == 0) reached = written - std::min<uint64_t>(stream.undelivered(), written);
     awaitsDelivery_ = op.end > reached;
-    if (awaitsDelivery_) return;
+    if (TP_UNLIKELY(awaitsDelivery_)) return;
     heldMessages_ -= op.items.empty() ? 0 : 1;
     finished_++;
     delivered_++;

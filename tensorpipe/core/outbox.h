@@ -15,7 +15,7 @@ class Outbox {
 
   // Queues the next message's frame. False if there is none, or it must wait.
   bool feedOne();
-  // In place of add, for a short frame with nothing ahead of it. False if it must be added.
+  // In place of add, for a frame with nothing ahead of it. False if it must be added.
   bool sendAtOnce(Op& op, wire::Stream& stream);
   Error onCredit(const wire::Credit& credit);
 
@@ -28,14 +28,16 @@ class Outbox {
   void settle(wire::Stream& stream);
   // The caller's mistake that the pipe must fail with, once the earlier writes are done.
   const Error* mistake() const {
-    const Op* op = sent_.empty() && !queued_.empty() ? queued_.front() : nullptr;
+    const Op* op = TP_UNLIKELY(!queued_.empty()) && sent_.empty() ? queued_.front() : nullptr;
     return op && op->error ? &op->error : nullptr;
   }
   // Nothing may be touching their buffers. Returns whether one was of the callback API.
   bool failAll(const Error& error);
 
   bool empty() const { return queued_.empty() && sent_.empty(); }
-  bool awaitsPeer() const { return heldMessages_ > 0 || (!queued_.empty() && !hasCredit()); }
+  bool awaitsPeer() const {
+    return heldMessages_ > 0 || (TP_UNLIKELY(!queued_.empty()) && !hasCredit());
+  }
   bool awaitsDelivery() const { return awaitsDelivery_; }
   void report(PipeInfo& info) const;
 

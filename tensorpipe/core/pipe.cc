@@ -27,19 +27,19 @@ Pipe::~Pipe() {
 
 TP_HOT void Pipe::write(Message message, write_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kWrite, *state_);
-  op.callback = std::move(fn);
+  op.callback.swap(fn);
   Access::callBack(op, prepareWrite(op, message, state_->inlineBytes()), *state_);
 }
 
 TP_HOT void Pipe::readDescriptor(read_descriptor_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kDescribe, *state_);
-  op.descriptorCallback = std::move(fn);
+  op.descriptorCallback.swap(fn);
   Access::callBack(op, {}, *state_);
 }
 
 TP_HOT void Pipe::read(Allocation allocation, read_callback_fn fn) {
   Op& op = makeOp(Op::Kind::kRead, *state_);
-  op.callback = std::move(fn);
+  op.callback.swap(fn);
   Access::callBack(op, prepareRead(op, allocation), *state_);
 }
 

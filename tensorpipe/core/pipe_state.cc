@@ -20,7 +20,8 @@ PipeState::PipeState(std::shared_ptr<ContextState> context, channel::Endpoint en
       context_(std::move(context)),
       endpoint_(endpoint),
       remoteName_(std::move(remoteName)),
-      protocol_(*this, context_->limits()) {}
+      protocol_(*this, context_->limits()),
+      ticket_(context_->bulkTurns()) {}
 
 void PipeState::dial(const Error& error, const Dialer::Request& request) {
   if (error || !context_->enroll(shared_from_this())) {
@@ -55,8 +56,8 @@ void PipeState::establish(Handshake& handshake) {
 
 void PipeState::begin(Op& op) {
   const bool isWrite = op.kind == Op::Kind::kWrite;
-  if (op.classic || isWrite) op.count(engine());
-  if (handshake_.connection && (!isWrite || op.heldLeft > 0)) anticipate();
+  if (TP_LIKELY(op.classic || isWrite)) op.count(engine());
+  if (TP_LIKELY(handshake_.connection) && (!isWrite || op.heldLeft > 0)) anticipate();
   protocol_.submit(op, /*polled=*/engine().driving());
 }
 
@@ -70,7 +71,7 @@ TP_HOT void PipeState::finish(Op& op) {
   op.finish(engine());
 }
 
-TP_OUT_OF_LINE void PipeState::reportTrace(Op& op) const {
+TP_RARE void PipeState::reportTrace(Op& op) const {
   const auto trace = std::move(op.trace);
   trace::Activity& activity = trace->activity;
   activity.pipe = handshake_.pipeId;
@@ -125,18 +126,22 @@ channel::Host::Pending PipeState::join(transport::Context* transport, const std:
 
 // A visitor keeps nobody waiting, and what it leaves costs a wake-up.
 size_t PipeState::budget() {
-  return engine().driving() && engine().busyPollers() > 1 ? tuning::kBytesPerTurn
-                                                          : tuning::kBytesPerLoneTurn;
+  const bool alone = engine().busyPollers() <= 1 + context_->bulkTurns().waitingPipes();
+  return alone || !engine().driving() ? tuning::kBytesPerLoneTurn : tuning::kBytesPerTurn;
 }
 
 TP_HOT bool PipeState::poll() {
+  if (!ticket_.admit()) return true;
+  const uint64_t before = protocol_.bytesReceived();
   const bool worked = protocol_.poll(budget());
+  ticket_.report(TP_UNLIKELY(protocol_.expectsBulk()) ? protocol_.bytesReceived() - before : 0);
   if (protocol_.finished()) windDown();
   return worked;
 }
 
 loop::Poller::Armed PipeState::arm() {
   if (protocol_.rest() || !connection().arm(protocol_.interest())) return Armed::kBusy;
+  ticket_.report(0);
   // Nothing signals that the peer's host has acknowledged the last bytes.
   return protocol_.finished() && protocol_.allWritten() ? Armed::kCannot : Armed::kYes;
 }
@@ -147,15 +152,15 @@ void PipeState::disarm() {
 
 TP_HOT void PipeState::flush() {
   protocol_.flush(budget());
-  if (protocol_.peerEnded() && !std::exchange(answeredGoodbye_, true)) {
+  if (TP_UNLIKELY(protocol_.peerEnded()) && !std::exchange(answeredGoodbye_, true)) {
     // The peer lingers until its last bytes are acknowledged, which TCP would put off.
     shutdown(connection().socket(), SHUT_WR);
   }
   if (protocol_.finished()) return windDown();
-  if (protocol_.needsPolling()) activate();
+  if (TP_UNLIKELY(protocol_.needsPolling())) activate();
 }
 
-TP_OUT_OF_LINE void PipeState::windDown() {
+TP_RARE void PipeState::windDown() {
   if (!handshake_.connection || protocol_.peerEnded() || connection().readError() ||
       connection().writeError() || (protocol_.allWritten() && connection().settled())) {
     return retire();
@@ -173,6 +178,7 @@ void PipeState::retire() {
   if (handshake_.connection) connection().setUser(nullptr);
   handshake_.connection.reset();
   deactivate();
+  ticket_.report(0);
   context_->release(*this);
 }
 

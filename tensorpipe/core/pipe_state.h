@@ -59,6 +59,7 @@ class PipeState final : public Op::Target,
   std::unique_ptr<Dialer> dialer_;
   Handshake handshake_;
   Protocol protocol_;
+  BulkTurns::Ticket ticket_;
   loop::Timer linger_;
   bool answeredGoodbye_ = false;
   bool retired_ = false;

@@ -56,11 +56,11 @@ class GpuBuffers {
     std::vector<Accelerator::Stream> streams;
   };
 
-  TP_OUT_OF_LINE static void addStream(Use& use, const Accelerator::Stream& stream) {
+  TP_RARE static void addStream(Use& use, const Accelerator::Stream& stream) {
     if (std::ranges::count(use.streams, stream) == 0) use.streams.push_back(stream);
   }
 
-  TP_OUT_OF_LINE void select(Accelerator* accelerator) {
+  TP_RARE void select(Accelerator* accelerator) {
     last_ = std::ranges::find(uses_, accelerator, &Use::accelerator) - uses_.begin();
     if (last_ == uses_.size()) uses_.push_back({accelerator, {}, {}});
   }
@@ -69,12 +69,12 @@ class GpuBuffers {
   size_t last_ = 0;
 };
 
-TP_OUT_OF_LINE Error mistake(const Op& op, size_t index, const std::string& what) {
+TP_RARE Error mistake(const Op& op, size_t index, const std::string& what) {
   return describe<LogicError>(nameOfBuffer(index, op.payloads), ": ", what);
 }
 
 char* hostAddress(const Buffer& buffer) {
-  return buffer.isCpu() ? static_cast<char*>(buffer.deviceMemory().ptr) : nullptr;
+  return TP_LIKELY(buffer.isCpu()) ? static_cast<char*>(buffer.deviceMemory().ptr) : nullptr;
 }
 
 // Whether the buffer stands for a loan that this operation makes, or for a view that it wants.
@@ -109,12 +109,12 @@ Error listBuffers(Op& op, const Message& message) {
   }
   bool allOnHost = true;
   for (const auto& tensor : message.tensors) {
-    allOnHost = allOnHost && tensor.buffer.isCpu();
+    allOnHost &= tensor.buffer.isCpu();
     op.items.push_back({hostAddress(tensor.buffer), tensor.length});
   }
   if (Error error = allOnHost ? Error() : listDeviceBuffers(op, message)) return error;
   for (const Item& item : op.items) {
-    if (item.data || item.length == 0 || item.isLent) continue;
+    if (TP_LIKELY(item.data) || item.length == 0 || item.isLent) continue;
     return mistake(op, &item - op.items.data(),
                    concat("a null pointer with a length of ", item.length));
   }
@@ -156,8 +156,8 @@ size_t longestInline(const std::vector<Item>& items, size_t inlineBytes) {
 bool placeAllInline(Op& op, const Message& message, size_t inlineBytes) {
   size_t room = inlineBytes;
   const auto add = [&](void* data, size_t length) {
-    if (length == 0) return true;
-    if (!data || length > room) return false;
+    if (TP_UNLIKELY(length == 0)) return true;
+    if (TP_UNLIKELY(!data || length > room)) return false;
     room -= length;
     appendPiece(op.body, static_cast<char*>(data), length);
     return true;
@@ -166,7 +166,8 @@ bool placeAllInline(Op& op, const Message& message, size_t inlineBytes) {
     if (!add(payload.data, payload.length)) return false;
   }
   for (const auto& tensor : message.tensors) {
-    if (!tensor.buffer.isCpu() || !add(hostAddress(tensor.buffer), tensor.length)) return false;
+    if (TP_UNLIKELY(!tensor.buffer.isCpu()) || !add(hostAddress(tensor.buffer), tensor.length))
+      return false;
   }
   op.layout.bytes = op.layout.inlineBytes = inlineBytes - room;
   return true;
@@ -216,7 +217,6 @@ TP_HOT Error placeEach(Op& op, const Message& message, size_t inlineBytes) {
 }  // namespace
 
 TP_HOT Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
-  op.layout.clear();
   op.layout.payloads = message.payloads.size();
   op.layout.count = message.payloads.size() + message.tensors.size();
   op.body.push_back({});
@@ -241,7 +241,7 @@ TP_HOT Error prepareWrite(Op& op, const Message& message, size_t inlineBytes) {
   }
   const wire::Header header(wire::Kind::kMessage, headLength, bodyLength);
   std::memcpy(start, &header, sizeof header);
-  if (gathers) {
+  if (TP_LIKELY(gathers)) {
     for (const iovec& piece : body) {
       end = static_cast<char*>(mempcpy(end, piece.iov_base, piece.iov_len));
     }
@@ -260,17 +260,17 @@ Error prepareRead(Op& op, const Allocation& allocation) {
   }
   bool allOnHost = true;
   for (const auto& tensor : allocation.tensors) {
-    allOnHost = allOnHost && tensor.buffer.isCpu();
+    allOnHost &= tensor.buffer.isCpu();
     op.items.push_back({hostAddress(tensor.buffer), kUnknownRoom});
   }
-  return allOnHost ? Error() : listDeviceTargets(op, allocation);
+  return TP_LIKELY(allOnHost) ? Error() : listDeviceTargets(op, allocation);
 }
 
 TP_HOT Error prepareRecvInto(Op& op, const Message& message) {
   return listBuffers(op, message);
 }
 
-TP_OUT_OF_LINE std::string nameOfBuffer(size_t index, size_t payloads) {
+TP_RARE std::string nameOfBuffer(size_t index, size_t payloads) {
   return index < payloads ? concat("payload ", index) : concat("tensor ", index - payloads);
 }
 

@@ -23,6 +23,7 @@ void Protocol::establish(wire::Stream& stream, const std::vector<RouteSpec>& rou
                          const wire::Terms& peer) {
   stream_ = &stream;
   reader_.emplace(stream, wire::FrameReader::Mode::kReadAhead);
+  inbox_.attach(*reader_);
   link_.open = true;
   link_.writer.setStaggering(stream.copiesToPages());
   outbox_.setTerms(peer);
@@ -35,17 +36,18 @@ void Protocol::establish(wire::Stream& stream, const std::vector<RouteSpec>& rou
 
 void Protocol::submit(Op& op, bool polled) {
   if (finished_ || op.kind == Op::Kind::kReady) return submitOther(op);
-  op.kind == Op::Kind::kWrite ? submitWrite(op) : submitRead(op, polled);
+  op.kind == Op::Kind::kWrite ? submitWrite(op, polled) : submitRead(op, polled);
 }
 
-TP_OUT_OF_LINE void Protocol::submitOther(Op& op) {
+TP_RARE void Protocol::submitOther(Op& op) {
   stream_ || error_ ? finishWith(op, error_) : awaitingReady_.push(&op);
 }
 
-TP_HOT void Protocol::submitWrite(Op& op) {
-  const bool lone = writesSinceFlush_++ == 0 && !batching_ && link_.open;
-  const bool guessable = op.heldLeft > 0 && lone && !outbox_.awaitsPeer();
-  if (guessable) exposures_.foresee(op);
+TP_HOT void Protocol::submitWrite(Op& op, bool polled) {
+  const bool lone = TP_LIKELY(writesSinceFlush_++ == 0 && !batching_ && link_.open);
+  // A guess may have to allocate on a device, which a call that only visits must not wait for.
+  const bool guessable = TP_UNLIKELY(op.heldLeft > 0) && lone && polled && !outbox_.awaitsPeer() &&
+                         exposures_.prepareGuess(op);
   if (!lone || !outbox_.sendAtOnce(op, *stream_)) {
     outbox_.add(op);
   } else if (guessable) {
@@ -55,19 +57,19 @@ TP_HOT void Protocol::submitWrite(Op& op) {
 }
 
 TP_HOT void Protocol::submitRead(Op& op, bool polled) {
-  if (callbacksFail_ && op.classic && !error_) return finishWith(op, peerError_);
+  if (TP_UNLIKELY(callbacksFail_) && op.classic && !error_) return finishWith(op, peerError_);
+  mayPrepare_ = op.kind == Op::Kind::kDescribe;
   if (op.kind != Op::Kind::kRead || error_) {
     inbox_.add(op);
   } else if (Error mistake = inbox_.addRead(op)) {
     return fail(mistake);
   }
-  if (error_ || !stream_) return;
+  if (TP_UNLIKELY(error_ || !stream_)) return;
   draining_ = false;
   if (Error error = inbox_.serve()) return fail(error);
   if (Error error = receiveForNewRead(polled)) return fail(error);
   // It may be resting already, and would keep the memory of the message that it had spilled.
-  if (!polled) inbox_.trim();
-  inbox_.prepareForMessage();
+  if (TP_UNLIKELY(!polled)) inbox_.trim();
   if (peerError_ || inbox_.failure()) link_.surroundings.requestFlush();
 }
 
@@ -78,15 +80,24 @@ bool Protocol::withdraw(Op& op) {
   return true;
 }
 
-TP_OUT_OF_LINE void Protocol::finishWith(Op& op, const Error& error) {
+TP_RARE void Protocol::finishWith(Op& op, const Error& error) {
   op.error = error;
   link_.surroundings.finish(op);
 }
 
 bool Protocol::poll(size_t budget) {
   if (!stream_) return false;
-  const bool hasOutput = !link_.writer.empty() || outbox_.awaitsDelivery();
-  if (!hasOutput && !reader_->hasBuffered() && !stream_->mayHaveInput()) return false;
+  const bool hasOutput = TP_UNLIKELY(!link_.writer.empty() || outbox_.awaitsDelivery());
+  const bool hasWork = hasOutput || TP_UNLIKELY(reader_->hasBuffered()) || stream_->mayHaveInput();
+  if (hasWork && exchangeBytes(budget, hasOutput)) return true;
+  if (TP_UNLIKELY(mayPrepare_) && !hasOutput) {
+    mayPrepare_ = false;
+    inbox_.prepareForMessage();
+  }
+  return false;
+}
+
+bool Protocol::exchangeBytes(size_t budget, bool hasOutput) {
   const auto progress = [&] { return steps_ + reader_->received() + link_.writer.written(); };
   const uint64_t before = progress();
   receive(budget);
@@ -135,7 +146,7 @@ void Protocol::send(size_t budget) {
       const bool fedMessage = outbox_.feedOne();
       if (!link_.bulk.feedOne() && !fedMessage) break;
     }
-    if (writer.empty() || !accepting) break;
+    if (TP_LIKELY(writer.empty()) || !accepting) break;
     budget -= std::min(budget, writer.flush(*stream_, budget));
     accepting = writer.empty() && budget > 0;
   }
@@ -160,7 +171,7 @@ void Protocol::settle() {
   if (error) fail(*error);
 }
 
-TP_OUT_OF_LINE void Protocol::settleAfterError() {
+TP_RARE void Protocol::settleAfterError() {
   if (finished_ || !exposures_.idle() || !pulls_.idle() || !uploads_.idle() || !loans_.idle())
     return;
   finished_ = true;
@@ -171,7 +182,7 @@ TP_OUT_OF_LINE void Protocol::settleAfterError() {
 }
 
 // The first error sticks, so a reader that re-arms from its callbacks is served before it comes.
-TP_OUT_OF_LINE void Protocol::failWritesOnceReadsRest() {
+TP_RARE void Protocol::failWritesOnceReadsRest() {
   if (std::exchange(checkingReads_, true)) return;
   link_.surroundings.defer([this, finishedBefore = inbox_.finishedOps()] {
     checkingReads_ = false;
@@ -191,7 +202,7 @@ void Protocol::close() {
   stop(makeError<PipeClosedError>(), "");
 }
 
-TP_OUT_OF_LINE void Protocol::fail(const Error& error) {
+TP_RARE void Protocol::fail(const Error& error) {
   if (!error_) stop(error, error.what());
 }
 

@@ -47,6 +47,9 @@ class Protocol {
   bool finished() const { return finished_; }
   // The peer has said its last, or the stream has ended.
   bool peerEnded() const { return static_cast<bool>(peerError_); }
+  uint64_t bytesReceived() const { return stream_ ? reader_->received() : 0; }
+  // Held buffers are on their way over the stream.
+  bool expectsBulk() const { return link_.bulk.expecting(); }
   bool allWritten() const { return link_.writer.empty(); }
 
   channel::Channel* channel(std::string_view kind) const;
@@ -62,9 +65,10 @@ class Protocol {
   Error handle(std::string_view head, Handle handler);
   void endInput(const Error& error);
 
-  void submitWrite(Op& op);
+  void submitWrite(Op& op, bool polled);
   void submitRead(Op& op, bool polled);
   void submitOther(Op& op);
+  bool exchangeBytes(size_t budget, bool hasOutput);
   void send(size_t budget);
   void settle();
   void settleAfterError();
@@ -86,6 +90,8 @@ class Protocol {
   bool bodyIsData_ = false;
   // The owner wanted to rest, and no read has come since.
   bool draining_ = false;
+  // The last read was a readDescriptor, and no poll has been idle since.
+  bool mayPrepare_ = false;
   uint64_t steps_ = 0;
   size_t writesSinceFlush_ = 0;
   // Writes have lately come several to a flush, and are worth batching.

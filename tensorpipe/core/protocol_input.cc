@@ -18,13 +18,13 @@ Error Protocol::receiveForNewRead(bool polled) {
   wire::FrameReader& reader = *reader_;
   for (bool stalled = false; !stalled && !peerError_;) {
     if (reader.bodyLeft() == 0) {
-      if (!reader.hasBuffered() || !inbox_.wantsMessage()) break;
+      if (TP_LIKELY(!reader.hasBuffered()) || !inbox_.wantsMessage()) break;
       reader.useStream(false);
       if (Error error = receiveFrame(/*maySpill=*/false, stalled)) return error;
     } else {
-      if (bodyIsData_ || !inbox_.wantsBody()) break;
+      if (TP_UNLIKELY(bodyIsData_ || !inbox_.wantsBody())) break;
       reader.useStream(polled && reader.bodyLeft() <= tuning::kLongestReadAhead);
-      stalled = inbox_.readBody(reader, reader.bodyLeft()) == 0;
+      stalled = inbox_.readBody(reader.bodyLeft()) == 0;
     }
   }
   return {};
@@ -37,8 +37,8 @@ TP_HOT void Protocol::receive(size_t budget) {
 
   // An unread message stays in the stream, which saves a copy, unless something that this side
   // waits for may be behind it.
-  bool maySpill =
-      draining_ || !link_.open || !link_.writer.empty() || outbox_.awaitsPeer() || !pulls_.idle();
+  bool maySpill = TP_UNLIKELY(draining_ || !link_.open || !link_.writer.empty() ||
+                              outbox_.awaitsPeer() || !pulls_.idle());
   const uint64_t finishedBefore = inbox_.finishedOps();
   const uint64_t receivedBefore = reader.received();
   for (bool stalled = false; !stalled && !peerError_; steps_ += stalled ? 0 : 1) {
@@ -53,15 +53,15 @@ TP_HOT void Protocol::receive(size_t budget) {
     if (reader.bodyLeft() == 0) {
       if (served && !reader.hasBuffered()) break;
       error = receiveFrame(maySpill, stalled);
-    } else if (bodyIsData_) {
+    } else if (TP_UNLIKELY(bodyIsData_)) {
       stalled = link_.bulk.readBody(reader, most) == 0;
     } else {
-      stalled = !(maySpill || inbox_.wantsBody()) || inbox_.readBody(reader, most) == 0;
+      stalled = !(maySpill || inbox_.wantsBody()) || inbox_.readBody(most) == 0;
       if (!stalled) error = inbox_.serve();
     }
     if (error) return fail(error);
   }
-  if (reader.ended()) {
+  if (TP_UNLIKELY(reader.ended())) {
     const Error& cause = stream_->readError();
     endInput(cause.isOfType<EOFError>() && !stream_->closedInOrder()
                  ? describe<PeerLostError>("eof: the peer went away without closing the pipe")
@@ -76,18 +76,18 @@ Error Protocol::receiveFrame(bool maySpill, bool& stalled) {
   if (!reader_->peekHeader(header)) return {};
   const bool isMessage = header.kind() == wire::Kind::kMessage;
   bodyIsData_ = header.kind() == wire::Kind::kData;
-  if (isMessage) {
-    if (!maySpill && !inbox_.wantsMessage()) return {};
+  if (TP_LIKELY(isMessage)) {
+    if (TP_UNLIKELY(!inbox_.wantsMessage()) && !maySpill) return {};
     if (Error error = inbox_.admit(header)) return error;
   } else if (header.headLength() > longestControlHead(link_.limits) ||
              (header.bodyLength() > 0 && !bodyIsData_)) {
     return describe<ProtocolError>("the peer sent a frame of impossible length");
   }
   std::string_view head;
-  if (!reader_->peekHead(header, head)) return {};
+  if (TP_UNLIKELY(!reader_->peekHead(header, head))) return {};
   reader_->enterBody(header);
   stalled = false;
-  return isMessage ? inbox_.onMessage(header, head) : dispatch(header, head);
+  return TP_LIKELY(isMessage) ? inbox_.onMessage(header, head) : dispatch(header, head);
 }
 
 template <class Frame, class Handle>
@@ -140,7 +140,7 @@ TP_OUT_OF_LINE Error Protocol::dispatch(wire::Header header, std::string_view he
   }
 }
 
-TP_OUT_OF_LINE void Protocol::endInput(const Error& error) {
+TP_RARE void Protocol::endInput(const Error& error) {
   if (peerError_) return;
   peerError_ = error;
   steps_++;

@@ -166,9 +166,8 @@ TP_OUT_OF_LINE void Pulls::step(uint64_t id) {
       if (pull.state != State::kPulling) pull.state = State::kGone;
     } else if (pull.state == State::kPulled) {
       link_.send(wire::Taken{pull.chunk.id});
-      const channel::Channel& channel = *route.channel;
-      const bool certain = !channel.needsConfirmation() || channel.fitsInLocator(load.whole.length);
-      pull.state = certain ? State::kGone : State::kUnconfirmed;
+      const bool doubtful = route.channel->needsConfirmation(pull.chunk.length);
+      pull.state = doubtful ? State::kUnconfirmed : State::kGone;
       if (pull.state == State::kGone) attempt.receivedBytes += pull.chunk.length;
     }
   }

@@ -23,7 +23,7 @@ class Pulls {
   void onDecline(const wire::Decline& decline);
 
   void advance() {
-    while (!marked_.empty()) step(marked_.pop());
+    while (TP_UNLIKELY(!marked_.empty())) step(marked_.pop());
   }
 
   // Fails every load that is not complete, and every later one.

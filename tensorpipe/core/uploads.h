@@ -15,13 +15,13 @@ class Uploads {
   char* stage(Op& op, const Item& target, size_t length, size_t inlineBytes);
   // All that has been staged has arrived. Each upload is one of its operation's jobs.
   void start() {
-    if (!staged_.empty()) startStaged();
+    if (TP_UNLIKELY(!staged_.empty())) startStaged();
   }
   // What has been staged will never arrive.
   void dropStaged() { staged_.clear(); }
 
   void advance() {
-    if (!idle()) running_.remove_if([](const Upload& upload) { return upload.done; });
+    if (TP_UNLIKELY(!idle())) running_.remove_if([](const Upload& upload) { return upload.done; });
   }
   void abandonAll();
   bool idle() const { return running_.empty(); }

@@ -21,6 +21,8 @@ constexpr unsigned kWidestSpreadShift = 6;
 constexpr size_t kQueuesPerDevice = 4;
 // How long the first batch waits to see that the device is not stalled.
 constexpr auto kIdleDeviceWait = 1ms;
+// A fence that passes this soon had no real work before it. It takes 10 us behind a tiny copy.
+constexpr auto kPromptFence = 50us;
 // Up to this size, a copy to the host and back (16 us) beats one through a shared buffer (26 us).
 constexpr size_t kLocatorLoadBytes = 32 * kKiB;
 
@@ -49,7 +51,7 @@ constexpr auto kSharingPause = 10s;
 constexpr size_t kDeviceStagingBytes = 1024 * kMiB;
 constexpr size_t kSmallestDeviceChunk = 16 * kMiB;
 // What is packed before the receiver asks stays staged for as long as it does not read.
-constexpr size_t kLargestEarlyCopy = 256 * kMiB;
+constexpr size_t kLargestGuessedPack = 256 * kMiB;
 // Staging takes at most this fraction of the device's free memory.
 constexpr size_t kFreeMemoryDivisor = 4;
 constexpr auto kFreeMemoryAge = 100ms;

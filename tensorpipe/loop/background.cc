@@ -139,7 +139,7 @@ void Engine::driveInBackground(Callers callers) {
     }
   }
   const auto mustLeave = [&] {
-    return stopping_ || (state_.load(std::memory_order_relaxed) & kLed);
+    return TP_UNLIKELY(stopping_) || (state_.load(std::memory_order_relaxed) & kLed);
   };
   Deadline wakeAt;
   if (!drive(Condition(&mustLeave), kNever, wakeAt)) {

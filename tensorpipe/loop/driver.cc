@@ -60,9 +60,9 @@ TP_HOT bool Engine::drive(Condition met, Deadline deadline, Deadline& wakeAt) {
 bool Engine::turn() {
   bool worked = hasPosts();
   if (worked) runInbox();
-  if (!flushing_.empty()) flushAll();
+  if (TP_UNLIKELY(!flushing_.empty())) flushAll();
   worked |= pollAll();
-  if (!flushing_.empty()) flushAll();
+  if (TP_UNLIKELY(!flushing_.empty())) flushAll();
   if (deferred_.empty()) return worked;
   runDeferred();
   return true;
@@ -83,7 +83,7 @@ void Engine::runDeferred() {
   Clock::time_point outputSince;
   for (size_t count = 1; count <= tuning::kCallbacksPerTurn && !deferred_.empty(); count++) {
     deferred_.pop().run();
-    if (count % tuning::kTurnsPerClockRead != 0 || flushing_.empty()) continue;
+    if (TP_LIKELY(count % tuning::kTurnsPerClockRead != 0) || flushing_.empty()) continue;
     const auto now = Clock::now();
     if (outputSince == Clock::time_point()) outputSince = now;
     if (now - outputSince >= tuning::kEventInterval) break;
@@ -157,7 +157,7 @@ TP_OUT_OF_LINE void Engine::runEvents(Clock::time_point now) {
   uv_run(loop_.get(), UV_RUN_NOWAIT);
 }
 
-TP_OUT_OF_LINE bool Engine::prepareToSleep(Clock::time_point now, Deadline& wakeAt) {
+TP_RARE bool Engine::prepareToSleep(Clock::time_point now, Deadline& wakeAt) {
   const Poller::Armed armed = armPollers(/*onlyQuiet=*/false);
   if (armed == Poller::Armed::kBusy) return false;
   // libuv hands changes to the kernel only when it runs.
@@ -178,7 +178,7 @@ TP_OUT_OF_LINE bool Engine::prepareToSleep(Clock::time_point now, Deadline& wake
 }
 
 // Runs without the engine. The loop outlives every driver's sleep.
-TP_OUT_OF_LINE void Engine::sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt) {
+TP_RARE void Engine::sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt) {
   std::array<pollfd, 2> sources{
       {{bell.get(), POLLIN, 0}, {watchLoop ? uv_backend_fd(loop_.get()) : -1, POLLIN, 0}}};
   timespec timeout{};

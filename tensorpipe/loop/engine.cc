@@ -53,7 +53,7 @@ bool Engine::tryHold(unsigned unless, unsigned also) {
   do {
     if (state & (kHeld | unless)) return false;
   } while (!state_.compare_exchange_weak(state, state | kHeld | also));
-  holder_.store(pthread_self(), std::memory_order_relaxed);
+  holder_.store(os::thisThread(), std::memory_order_relaxed);
   return true;
 }
 
@@ -71,34 +71,36 @@ unsigned Engine::letGo(unsigned also, unsigned notAnyMore) {
 // A caller lets go, and wakes a driver if what it leaves behind needs one.
 void Engine::leave(unsigned notAnyMore, bool drove) {
   flushAll();
-  if (!running_.load(std::memory_order_relaxed)) {
+  if (TP_UNLIKELY(!running_.load(std::memory_order_relaxed))) {
     const auto self = shared_from_this();
     while (!deferred_.empty()) runDeferred();
     letGo(0, notAnyMore);
     return runWithoutDriver();
   }
-  const bool leaderIsServed = completed_ && leaderAwaits_ != nullptr && (*leaderAwaits_)();
-  const bool hasTasks = !deferred_.empty() || stopping_;
+  const bool leaderIsServed = TP_UNLIKELY(leaderAwaits_) && completed_ && (*leaderAwaits_)();
+  const bool hasTasks = TP_UNLIKELY(!deferred_.empty() || stopping_);
   const bool sleeperIsStale = drove || loopChanged_ || !active_.empty();
   const bool hasOperations = operations() > 0;
   const unsigned state = letGo(0, notAnyMore);
   const bool urgent = hasTasks || (state & kPosted) != 0;
-  if (state & kLed) {
+  if (TP_UNLIKELY(state & kLed)) {
     if (urgent || sleeperIsStale || leaderIsServed) wake(state & kLeaderAsleep);
-  } else if (urgent || (state & kDormant) ||
-             (state & kWatching ? sleeperIsStale : hasOperations && !(state & kBackSoon))) {
+  } else if (urgent || TP_UNLIKELY(state & kDormant) ||
+             (TP_UNLIKELY(state & kWatching)
+                  ? sleeperIsStale
+                  : TP_UNLIKELY(hasOperations) && !(state & kBackSoon))) {
     wake(state & kBackgroundAsleep);
   }
 }
 
-TP_OUT_OF_LINE void Engine::wake(unsigned sleeper) {
+TP_RARE void Engine::wake(unsigned sleeper) {
   if (sleeper == 0 || (state_.fetch_and(~sleeper) & sleeper) == 0) return;
   const std::lock_guard lock(mutex_);
   const os::Fd& bell = sleeper == kLeaderAsleep ? leaderBell_ : backgroundBell_;
   if (bell) eventfd_write(bell.get(), 1);
 }
 
-TP_OUT_OF_LINE void Engine::runWithoutDriver() {
+TP_RARE void Engine::runWithoutDriver() {
   while ((state_.load() & kPosted) && tryHold(0)) {
     runInbox();
     flushAll();
@@ -107,7 +109,7 @@ TP_OUT_OF_LINE void Engine::runWithoutDriver() {
   }
 }
 
-TP_OUT_OF_LINE void Engine::call(const std::function<void()>& function) {
+TP_RARE void Engine::call(const std::function<void()>& function) {
   if (heldByThisThread()) return submit(function);
   std::atomic<bool> called{false};
   const auto hasRun = [&] { return called.load(std::memory_order_acquire); };
@@ -120,7 +122,7 @@ TP_OUT_OF_LINE void Engine::call(const std::function<void()>& function) {
 }
 
 bool Engine::wait(Task* first, Condition met, Deadline deadline) {
-  if (tryHold(kLed, kLed)) {
+  if (TP_LIKELY(tryHold(kLed, kLed))) {
     driving_ = true;
     if (hasPosts()) runInbox();
     if (first) first->run();
@@ -143,7 +145,7 @@ bool Engine::wait(Task* first, Condition met, Deadline deadline) {
 
 // Whoever holds the engine lets go soon, unless it is in a long callback. On failure the calling
 // thread is no longer the leader.
-TP_OUT_OF_LINE bool Engine::holdAsLeader(Condition met, Deadline deadline) {
+TP_RARE bool Engine::holdAsLeader(Condition met, Deadline deadline) {
   const auto start = Clock::now();
   while (!tryHold(0)) {
     const auto now = Clock::now();
@@ -169,7 +171,7 @@ void Engine::lead(Condition met, Deadline deadline) {
   flushAll();
   const bool mustDrive = !met() && running_.load(std::memory_order_relaxed);
   idleSince_ = {};
-  for (Deadline wakeAt; mustDrive && drive(met, deadline, wakeAt);) {
+  for (Deadline wakeAt; mustDrive && TP_UNLIKELY(drive(met, deadline, wakeAt));) {
     // Visitors read it while this thread sleeps.
     leaderAwaits_ = &met;
     if (!(letGo(kLeaderAsleep) & kPosted)) sleep(leaderBell_, /*watchLoop=*/true, wakeAt);
@@ -182,7 +184,7 @@ void Engine::lead(Condition met, Deadline deadline) {
   leave(kLed, mustDrive);
 }
 
-TP_OUT_OF_LINE void Engine::follow(Condition met, Deadline deadline) {
+TP_RARE void Engine::follow(Condition met, Deadline deadline) {
   Follower follower{met, {}};
   std::unique_lock lock(mutex_);
   followers_.push_back(&follower);
@@ -193,7 +195,7 @@ TP_OUT_OF_LINE void Engine::follow(Condition met, Deadline deadline) {
 }
 
 // Wakes those that have their result, and one more if there is no leader.
-TP_OUT_OF_LINE void Engine::wakeFollowers() {
+TP_RARE void Engine::wakeFollowers() {
   const std::lock_guard lock(mutex_);
   bool needsLeader = !(state_.load() & kLed);
   for (Follower* follower : followers_) {

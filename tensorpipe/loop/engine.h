@@ -1,7 +1,5 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -16,6 +14,7 @@
 #include <tensorpipe/loop/poller.h>
 #include <tensorpipe/loop/task.h>
 #include <tensorpipe/os/fd.h>
+#include <tensorpipe/os/system.h>
 
 struct uv_loop_s;
 
@@ -56,14 +55,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void join();
 
   bool heldByThisThread() const {
-    return holder_.load(std::memory_order_relaxed) == pthread_self();
+    return holder_.load(std::memory_order_relaxed) == os::thisThread();
   }
 
   // Whether this thread may do a task's work in place of submitting it.
-  bool mayRunAtOnce() const { return heldByThisThread() && !hasPosts(); }
+  bool mayRunAtOnce() const { return TP_LIKELY(heldByThisThread()) && !hasPosts(); }
 
   // True in a forked child, where the engine must not be used.
-  bool inherited() const { return generation_ != os::forkGeneration(); }
+  bool inherited() const { return TP_UNLIKELY(generation_ != os::forkGeneration()); }
 
   // The holder only.
 
@@ -160,7 +159,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool drive(Condition met, Deadline deadline, Deadline& wakeAt);
   bool turn();
   bool hasPosts() const {
-    return !taken_.empty() || (state_.load(std::memory_order_acquire) & kPosted) != 0;
+    return TP_UNLIKELY(!taken_.empty()) ||
+           TP_UNLIKELY(state_.load(std::memory_order_acquire) & kPosted);
   }
   void runInbox();
   void runDeferred();
@@ -174,7 +174,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void sleep(const os::Fd& bell, bool watchLoop, Deadline wakeAt);
 
   std::atomic<unsigned> state_{0};
-  std::atomic<pthread_t> holder_{0};
+  std::atomic<uintptr_t> holder_{0};
   // Grows with each blocking call, which tells the background thread to keep out of the way.
   std::atomic<unsigned> leaderships_{0};
   std::atomic<bool> running_{false};

@@ -6,7 +6,7 @@
 
 namespace tensorpipe::loop {
 
-TP_OUT_OF_LINE void Poller::enlist() {
+TP_RARE void Poller::enlist() {
   active_ = true;
   progressed_ = true;
   engine_.active_.push_back(this);
@@ -19,7 +19,7 @@ void Poller::enlistForFlush() {
 }
 
 void Poller::anticipate() {
-  if (!active_ && engine_.driving_) activate();
+  if (TP_UNLIKELY(!active_) && engine_.driving_) activate();
 }
 
 void Poller::deactivate() {

@@ -52,7 +52,7 @@ class TaskQueue {
 
   void push(Task& task) {
     task.next_ = nullptr;
-    (first_ ? last_->next_ : first_) = &task;
+    (TP_UNLIKELY(first_) ? last_->next_ : first_) = &task;
     last_ = &task;
   }
 

@@ -1,6 +1,8 @@
 // Small facts and services of the process and the machine.
 #pragma once
 
+#include <cerrno>
+#include <cstdint>
 #include <functional>
 #include <sstream>
 #include <string>
@@ -18,6 +20,15 @@ unsigned usableCores();
 
 // Whether the kernel's copies, a page at a time, run at half the speed of a program's, as on AMD.
 bool kernelCopiesSlowly();
+
+// Not zero, and unique among the running threads.
+inline uintptr_t thisThread() {
+#if defined(__x86_64__) || defined(__aarch64__)
+  return reinterpret_cast<uintptr_t>(__builtin_thread_pointer());
+#else
+  return reinterpret_cast<uintptr_t>(&errno);
+#endif
+}
 
 // Starts a named thread with every signal blocked, so that the application's threads get them.
 Error startThread(const char* name, std::function<void()> body, std::thread& thread);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include <tensorpipe/common/inlining.h>
 #include <tensorpipe/trace/activity.h>
 
 namespace tensorpipe::trace {
@@ -13,7 +14,7 @@ extern std::atomic<unsigned> audience;
 
 // An operation is traced if this holds when it is queued.
 inline bool enabled() {
-  return audience.load(std::memory_order_relaxed) != 0;
+  return TP_UNLIKELY(audience.load(std::memory_order_relaxed) != 0);
 }
 
 // An operation's span in the profilers that are there.

@@ -9,7 +9,14 @@
 #include <nop/serializer.h>
 #include <nop/structure.h>
 
+#include <tensorpipe/common/inlining.h>
+
 namespace tensorpipe::wire {
+
+// libnop writes a small number as itself. That case is taken first, so that it needs no jump.
+template <class T>
+constexpr bool kIsNumber = std::is_unsigned_v<T> && !std::is_same_v<T, bool>;
+constexpr auto kLargestInOneByte = static_cast<uint8_t>(nop::EncodingByte::PositiveFixIntMax);
 
 // NOLINTBEGIN(readability-identifier-naming): libnop names the methods of readers and writers.
 
@@ -22,6 +29,9 @@ class RawWriter {
 
   template <class T>
   void put(const T& value) {
+    if constexpr (kIsNumber<T>) {
+      if (TP_LIKELY(value <= kLargestInOneByte)) return void(*at_++ = static_cast<char>(value));
+    }
     (void)nop::Encoding<T>::Write(value, this);
   }
 
@@ -45,10 +55,17 @@ class BoundedReader {
  public:
   explicit BoundedReader(std::string_view bytes) : rest_(bytes) {}
 
-  size_t remaining() const { return rest_.size(); }
+  std::string_view rest() const { return rest_; }
 
   template <class T>
   [[nodiscard]] bool get(T& value) {
+    if constexpr (kIsNumber<T>) {
+      if (TP_LIKELY(!rest_.empty() && static_cast<uint8_t>(rest_.front()) <= kLargestInOneByte)) {
+        value = static_cast<uint8_t>(rest_.front());
+        rest_.remove_prefix(1);
+        return true;
+      }
+    }
     return static_cast<bool>(nop::Encoding<T>::Read(&value, this));
   }
 
@@ -92,7 +109,7 @@ std::string encode(const T& value) {
 template <class T>
 [[nodiscard]] bool decode(std::string_view bytes, T& value) {
   BoundedReader reader(bytes);
-  return reader.get(value) && reader.remaining() == 0;
+  return reader.get(value) && reader.rest().empty();
 }
 
 }  // namespace tensorpipe::wire

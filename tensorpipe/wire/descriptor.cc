@@ -25,16 +25,26 @@ constexpr size_t kLongestNumber = 9;
 constexpr size_t kShortestBuffer = 2;
 // About 0.5 MiB, which the pipe keeps until its next message.
 constexpr size_t kMostPreparedBuffers = 4096;
+constexpr size_t kLongestKeptList = size_t{1} << 19;
+
+constexpr std::string_view kCpu = "cpu";
 
 bool isCpu(const Device& device) {
-  return device.index == 0 && std::string_view(device.type) == "cpu";
+  return TP_LIKELY(device.index == 0 && device.type.size() == kCpu.size()) &&
+         TP_LIKELY(std::memcmp(device.type.data(), kCpu.data(), kCpu.size()) == 0);
 }
 
-// Makes the device in place, with no call.
+// A type is too short to be worth a call, here and below.
+void append(std::string& type, std::string_view letters) {
+#pragma GCC unroll 4
+  for (const char letter : letters) type.push_back(letter);
+}
+
+// Makes the device in place.
 struct CpuDevice {
   operator Device() const {  // NOLINT(google-explicit-constructor)
     Device device;
-    for (const char letter : {'c', 'p', 'u'}) device.type.push_back(letter);
+    append(device.type, kCpu);
     return device;
   }
 };
@@ -43,7 +53,7 @@ struct CpuDevice {
 struct CpuTensor {
   operator Descriptor::Tensor() const {  // NOLINT(google-explicit-constructor)
     Descriptor::Tensor tensor;
-    for (const char letter : {'c', 'p', 'u'}) tensor.sourceDevice.type.push_back(letter);
+    append(tensor.sourceDevice.type, kCpu);
     return tensor;
   }
 };
@@ -56,7 +66,6 @@ TP_HOT void resizeTensors(std::vector<Descriptor::Tensor>& tensors, size_t count
   }
 }
 
-// A type is too short to be worth a call.
 bool isSame(const Device& a, const Device& b) {
   if (a.index != b.index || a.type.size() != b.type.size()) return false;
   return std::mismatch(a.type.begin(), a.type.end(), b.type.begin()).first == a.type.end();
@@ -72,13 +81,13 @@ class Encoder {
     writer_.put<uint8_t>(message.metadata.empty() ? 0 : kHasMetadata);
     writer_.put<uint64_t>(message.payloads.size());
     writer_.put<uint64_t>(message.tensors.size());
-    if (!message.metadata.empty()) writer_.put(message.metadata);
+    if (TP_UNLIKELY(!message.metadata.empty())) writer_.put(message.metadata);
     for (const auto& payload : message.payloads) {
       putBuffer(nextSource(payload.length), payload.metadata, nullptr);
     }
     for (const auto& tensor : message.tensors) {
       const Device* target = tensor.targetDevice ? &*tensor.targetDevice : nullptr;
-      if (target && target->type.size() > kLongestDeviceType) return nullptr;
+      if (target && TP_UNLIKELY(target->type.size() > kLongestDeviceType)) return nullptr;
       putBuffer(nextSource(tensor.length), tensor.metadata, target);
     }
     return writer_.position();
@@ -93,13 +102,13 @@ class Encoder {
                          (newSource ? kNewSource : 0) | (newTarget ? kNewTarget : 0) |
                          (source.lent ? kLent : 0));
     writer_.put<uint64_t>(source.length);
-    if (source.lent) writer_.put(layout_.tokens[tokensPut_++]);
+    if (TP_UNLIKELY(source.lent)) writer_.put(layout_.tokens[tokensPut_++]);
     if (newSource) putDevice(layout_.devices[source_ = source.device]);
     if (newTarget) putDevice(*(target_ = target));
-    if (!metadata.empty()) writer_.put(metadata);
+    if (TP_UNLIKELY(!metadata.empty())) writer_.put(metadata);
   }
 
-  TP_OUT_OF_LINE void putDevice(const Device& device) {
+  TP_RARE void putDevice(const Device& device) {
     writer_.put(device.type);
     writer_.put<int32_t>(device.index);
   }
@@ -116,20 +125,22 @@ class Decoder {
   Decoder(std::string_view head, const Limits& limits, Layout& layout)
       : reader_(head), limits_(limits), layout_(layout) {}
 
-  Error decode(Descriptor& descriptor) {
-    uint64_t payloads = 0;
-    uint64_t tensors = 0;
-    if (!reader_.get(flags_) || !reader_.get(payloads) || !reader_.get(tensors) ||
-        !getMetadata(descriptor.metadata)) {
-      return malformed();
-    }
+  bool getStart(size_t& payloads, size_t& tensors, std::string& metadata) {
+    return reader_.get(flags_) && reader_.get(payloads) && reader_.get(tensors) &&
+           getMetadata(metadata);
+  }
+
+  std::string_view rest() const { return reader_.rest(); }
+
+  TP_HOT Error getList(size_t payloads, size_t tensors, Descriptor& descriptor) {
     if (payloads > limits_.tensorsPerMessage || tensors > limits_.tensorsPerMessage - payloads) {
       return describe<ProtocolError>(
           "the peer sent more payloads and tensors in one message than "
           "Limits::tensorsPerMessage (",
           limits_.tensorsPerMessage, ")");
     }
-    if (payloads + tensors > reader_.remaining() / kShortestBuffer) return malformed();
+    if (payloads + tensors > rest().size() / kShortestBuffer) return malformed();
+    layout_.clear();
     layout_.count = payloads + tensors;
     layout_.buffers.reserve(layout_.count);
     layout_.payloads = payloads;
@@ -144,20 +155,26 @@ class Decoder {
     for (auto& tensor : descriptor.tensors) {
       if (!getTensor(tensor)) return malformed();
     }
-    return reader_.remaining() == 0 ? Error() : malformed();
+    return rest().empty() ? Error() : malformed();
+  }
+
+  TP_RARE Error malformed() const {
+    if (!tooLarge_) return describe<ProtocolError>("the peer sent a malformed descriptor");
+    return describe<ProtocolError>("the peer sent a message larger than Limits::messageBytes (",
+                                   limits_.messageBytes, ")");
   }
 
  private:
-  TP_OUT_OF_LINE static void resize(std::vector<Descriptor::Payload>& payloads, size_t count) {
+  TP_RARE static void resize(std::vector<Descriptor::Payload>& payloads, size_t count) {
     payloads.resize(count);
   }
 
-  // Null is the CPU, which is the device of most tensors. A type is too short to be worth a call.
+  // Null is the CPU, which is the device of most tensors.
   static void assign(Device& to, const Device* from) {
     if (from ? isSame(to, *from) : isCpu(to)) return;
     to.index = from ? from->index : 0;
     to.type.clear();
-    for (const char letter : from ? std::string_view(from->type) : "cpu") to.type.push_back(letter);
+    append(to.type, from ? from->type : kCpu);
   }
 
   bool getTensor(Descriptor::Tensor& tensor) {
@@ -177,7 +194,7 @@ class Decoder {
     if (!reader_.get(flags_) || !reader_.get(length)) return false;
     const bool held = (flags_ & kHeld) != 0;
     const bool lent = (flags_ & kLent) != 0;
-    if ((flags_ & (kLent | kNewSource | kNewTarget)) && !getRareFields()) return false;
+    if (TP_UNLIKELY(flags_ & (kLent | kNewSource | kNewTarget)) && !getRareFields()) return false;
     tooLarge_ = length > limits_.messageBytes - layout_.bytes;
     layout_.buffers.push_back({length, source_, held, (flags_ & kShareable) != 0, lent});
     layout_.bytes += length;
@@ -196,7 +213,7 @@ class Decoder {
   }
 
   bool getMetadata(std::string& metadata) {
-    if (flags_ & kHasMetadata) return reader_.get(metadata);
+    if (TP_UNLIKELY(flags_ & kHasMetadata)) return reader_.get(metadata);
     metadata.clear();
     return true;
   }
@@ -204,12 +221,6 @@ class Decoder {
   bool getDevice(Device& device) {
     return reader_.get(device.type) && device.type.size() <= kLongestDeviceType &&
            reader_.get(device.index);
-  }
-
-  TP_OUT_OF_LINE Error malformed() const {
-    if (!tooLarge_) return describe<ProtocolError>("the peer sent a malformed descriptor");
-    return describe<ProtocolError>("the peer sent a message larger than Limits::messageBytes (",
-                                   limits_.messageBytes, ")");
   }
 
   BoundedReader reader_;
@@ -225,7 +236,7 @@ class Decoder {
 
 void Layout::clear() {
   buffers.clear();
-  if (devices.size() > 1) devices.resize(1);
+  if (TP_UNLIKELY(devices.size() > 1)) devices.resize(1);
   tokens.clear();
   count = payloads = bytes = inlineBytes = lentBytes = 0;
 }
@@ -251,23 +262,49 @@ size_t descriptorBound(const Message& message) {
 }
 
 char* encodeDescriptor(const Message& message, const Layout& layout, char* head) {
-  if (layout.buffers.empty()) {
+  if (TP_LIKELY(layout.buffers.empty())) {
     return Encoder(layout, head).encode(message, [](size_t length) { return Source{length}; });
   }
   const Source* source = layout.buffers.data();
   return Encoder(layout, head).encode(message, [&](size_t) { return *source++; });
 }
 
-TP_HOT void prepareDescriptor(Descriptor& descriptor, const Layout& likely) {
-  if (likely.count > kMostPreparedBuffers) return;
-  if (likely.payloads > 0) descriptor.payloads.resize(likely.payloads);
-  resizeTensors(descriptor.tensors, likely.count - likely.payloads);
+Error DescriptorDecoder::decode(std::string_view head, Descriptor& descriptor) {
+  Decoder decoder(head, limits_, layout_);
+  size_t payloads = 0;
+  size_t tensors = 0;
+  if (!decoder.getStart(payloads, tensors, descriptor.metadata)) return decoder.malformed();
+  const std::string_view list = decoder.rest();
+  repeated_ = TP_LIKELY(payloads == layout_.payloads && tensors == layout_.count - payloads &&
+                        !list.empty()) &&
+              list == list_;
+  if (TP_LIKELY(std::exchange(current_, &descriptor) == &descriptor && repeated_)) return {};
+  if (!repeated_) list_ = list.size() <= kLongestKeptList ? list : "";
+  return decoder.getList(payloads, tensors, descriptor);
 }
 
-TP_HOT Error decodeDescriptor(std::string_view head, const Limits& limits, Descriptor& descriptor,
-                              Layout& layout) {
-  layout.clear();
-  return Decoder(head, limits, layout).decode(descriptor);
+TP_OUT_OF_LINE void DescriptorDecoder::prepare(Descriptor& descriptor) {
+  if (layout_.count > kMostPreparedBuffers || current_ == &descriptor) return;
+  const size_t tensors = layout_.count - layout_.payloads;
+  if (repeated_) {
+    current_ = &descriptor;
+    // It has been decoded before, and cannot fail.
+    (void)Decoder(list_, limits_, layout_).getList(layout_.payloads, tensors, descriptor);
+    return;
+  }
+  if (layout_.payloads > 0) descriptor.payloads.resize(layout_.payloads);
+  resizeTensors(descriptor.tensors, tensors);
+}
+
+size_t DescriptorDecoder::footprint() const {
+  return list_.capacity() + layout_.buffers.capacity() * sizeof(Descriptor::Tensor);
+}
+
+void DescriptorDecoder::reset() {
+  layout_ = {};
+  std::exchange(list_, {});
+  repeated_ = false;
+  current_ = nullptr;
 }
 
 }  // namespace tensorpipe::wire

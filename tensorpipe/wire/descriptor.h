@@ -48,10 +48,33 @@ struct Layout {
 size_t descriptorBound(const Message& message);
 // Returns the end of what it wrote, or null if a target device's type is too long.
 char* encodeDescriptor(const Message& message, const Layout& layout, char* head);
-// Gives it the memory that decoding a message like this one would take.
-void prepareDescriptor(Descriptor& descriptor, const Layout& likely);
-// Reuses the memory of both results.
-Error decodeDescriptor(std::string_view head, const Limits& limits, Descriptor& descriptor,
-                       Layout& layout);
+
+// Decodes the heads of one pipe. A message often lists the same buffers as the one before, and a
+// descriptor that holds those already is then left as it is.
+class DescriptorDecoder {
+ public:
+  explicit DescriptorDecoder(const Limits& limits) : limits_(limits) {}
+
+  // Reuses the descriptor's memory. After an error, nothing more may be decoded.
+  Error decode(std::string_view head, Descriptor& descriptor);
+  // Of the last head.
+  const Layout& layout() const { return layout_; }
+
+  // Does ahead of time what decoding the next head into this descriptor is likely to take.
+  void prepare(Descriptor& descriptor);
+  // The descriptor that was last decoded or prepared is about to change.
+  void forgetDescriptor() { current_ = nullptr; }
+
+  size_t footprint() const;
+  void reset();
+
+ private:
+  const Limits& limits_;
+  Layout layout_;
+  // The last head's list of buffers, unless it is very long.
+  std::string list_;
+  bool repeated_ = false;
+  const Descriptor* current_ = nullptr;
+};
 
 }  // namespace tensorpipe::wire

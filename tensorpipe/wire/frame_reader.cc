@@ -13,7 +13,7 @@ FrameReader::FrameReader(Stream& stream, Mode mode)
 
 size_t FrameReader::read(Pieces pieces, bool bulk) {
   const size_t count = stream_.read(pieces, bulk);
-  if (count == 0 && stream_.readError()) ended_ = true;
+  if (TP_UNLIKELY(count == 0) && stream_.readError()) ended_ = true;
   received_ += count;
   return count;
 }
@@ -27,7 +27,7 @@ TP_HOT bool FrameReader::fill(size_t needed) {
     const iovec room{buffer_.reserve(wanted), wanted};
     const size_t count = read({&room, 1}, /*bulk=*/false);
     buffer_.commit(count);
-    if (count < wanted) break;
+    if (TP_LIKELY(count < wanted)) break;
     ahead_ = std::min(2 * ahead_, std::max(tuning::kLongestReadAhead, shortestAhead_));
   }
   return buffer_.size() >= needed;
@@ -36,19 +36,19 @@ TP_HOT bool FrameReader::fill(size_t needed) {
 size_t FrameReader::readBody(Cursor& target, size_t most, bool bulk) {
   // A short tail would cost a call of its own.
   if (bodyLeft_ <= most + most / 4) most = bodyLeft_;
-  if (buffer_.empty() && bodyLeft_ < ahead_ / 4) fill(1);
-  size_t count = 0;
-  if (!buffer_.empty()) {
-    count = target.fill(buffer_.data(), std::min(most, buffer_.size()));
-    buffer_.pop(count);
-  } else if (useStream_ && !ended_) {
-    count = readInPlace(target, most, bulk);
-  }
+  if (TP_UNLIKELY(buffer_.empty()) && bodyLeft_ < ahead_ / 4) fill(1);
+  size_t count = target.fill(buffer_.data(), std::min(most, buffer_.size()));
+  buffer_.pop(count);
+  if (count < most && useStream_ && !ended_) count += readInPlace(target, most - count, bulk);
   bodyLeft_ -= count;
   return count;
 }
 
 TP_HOT size_t FrameReader::readInPlace(Cursor& target, size_t most, bool bulk) {
+  if (const iovec piece = target.restOfPiece(); piece.iov_len >= most) {
+    const iovec only{piece.iov_base, most};
+    return target.skip(read({&only, 1}, bulk));
+  }
   gathered_.clear();
   Cursor(target).take(most, gathered_, IOV_MAX);
   return target.skip(read(gathered_, bulk));

@@ -30,7 +30,7 @@ class FrameReader {
 
   bool peekHead(Header header, std::string_view& head) {
     const size_t needed = sizeof header + header.headLength();
-    if (buffer_.size() < needed && !fill(needed)) return false;
+    if (TP_UNLIKELY(buffer_.size() < needed) && !fill(needed)) return false;
     head = {buffer_.data() + sizeof header, header.headLength()};
     return true;
   }
@@ -39,7 +39,8 @@ class FrameReader {
   void enterBody(Header header) {
     buffer_.pop(sizeof header + header.headLength());
     bodyLeft_ = header.bodyLength();
-    if (bodyLeft_ >= std::max(shortestAhead_, tuning::kShortestDirectBody)) ahead_ = shortestAhead_;
+    if (TP_UNLIKELY(bodyLeft_ >= std::max(shortestAhead_, tuning::kShortestDirectBody)))
+      ahead_ = shortestAhead_;
   }
 
   size_t bodyLeft() const { return bodyLeft_; }
@@ -49,9 +50,19 @@ class FrameReader {
   size_t readBody(ByteQueue& target, size_t most);
   size_t skipBody(size_t most);
 
+  // Moves over `bytes` of the body, at most buffered(). They stay valid until the next peek or
+  // read.
+  const char* takeBuffered(size_t bytes) {
+    const char* start = buffer_.data();
+    buffer_.pop(bytes);
+    bodyLeft_ -= bytes;
+    return start;
+  }
+
   // Drops some input, frames or not. Returns whether there was any.
   bool discard();
 
+  size_t buffered() const { return buffer_.size(); }
   bool hasBuffered() const { return !buffer_.empty(); }
   // Bytes were needed, and will never come.
   bool ended() const { return ended_; }

@@ -48,8 +48,9 @@ size_t FrameWriter::gather(size_t budget, size_t mostPieces) {
   gathered_.clear();
   const char* owned = owned_.data();
   size_t total = 0;
-  for (iovec segment : segments_.all()) {
-    if (total == budget || gathered_.size() == mostPieces) break;
+  for (size_t index = 0; index < std::min(segments_.size(), mostPieces) && total < budget;
+       index++) {
+    iovec segment = segments_[index];
     if (!segment.iov_base)
       segment = pieceOf(std::exchange(owned, owned + segment.iov_len), segment.iov_len);
     segment.iov_len = std::min(segment.iov_len, budget - total);

@@ -40,12 +40,13 @@ class FrameWriter {
   }
   void setStaggering(bool staggering) { staggering_ = staggering; }
 
-  // While it is empty: offers `length` bytes to the stream, and borrows those that are left.
-  void writeThrough(Stream& stream, Pieces pieces, size_t length) {
-    const size_t accepted = stream.write(pieces);
+  // While it is empty: offers the first `offered` of the pieces, which have `length` bytes in all,
+  // to the stream, and borrows what is left.
+  void writeThrough(Stream& stream, Pieces pieces, size_t length, size_t offered) {
+    const size_t accepted = stream.write(pieces.first(offered));
     queued_ += accepted;
     written_ += accepted;
-    if (accepted < length) borrowFrom(pieces, accepted);
+    if (TP_UNLIKELY(accepted < length)) borrowFrom(pieces, accepted);
   }
 
   // Writes at most `budget` bytes, and returns how many.

@@ -9,7 +9,7 @@
 
 namespace tensorpipe::wire {
 
-constexpr uint16_t kVersion = 1;
+constexpr uint16_t kVersion = 2;
 constexpr size_t kPreambleBytes = 21;
 
 std::string preamble(uint16_t version = kVersion);

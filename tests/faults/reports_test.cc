@@ -113,6 +113,19 @@ TEST(Logging, DecisionsAreLoggedOnRequestWithNoKeyAndNoRawPeerText) {
   for (const char* words : {"hush", "\nforged", "\x1b"}) EXPECT_FALSE(mentions(log, words));
 }
 
+CHILD_TEST(Reports, AnMptThatIsRegisteredTakesThePlaceOfTheOneThatBasicBrings) {
+  Context context;
+  context.registerTransport(0, "uv", transport::uv::create());
+  context.registerChannel(1, "basic", channel::basic::create());
+  context.registerChannel(0, "own", makeMpt(2));
+  const auto listener = context.listen({"uv://127.0.0.1"});
+  const auto pipe = context.connect(listener->url());
+  REQUIRE_OK(pipe->awaitEstablished(patience()));
+  std::vector<std::string> names;
+  for (const PipeInfo::Route& route : pipe->info().routes) names.push_back(route.name);
+  EXPECT_EQ(names, (std::vector<std::string>{"inline", "shared", "basic", "own"}));
+}
+
 TEST(Reports, LoadsThatAreAskedForTogetherStayOnTheLanes) {
   static constexpr size_t kMessages = 8;
   const auto many = [](bool writes) {

@@ -331,7 +331,7 @@ class Garbling final : public channel::Channel {
 
   std::string refusal(const channel::Load& load) override { return real_->refusal(load); }
   Error onNote(std::string_view /*bytes*/) override { return {}; }
-  bool needsConfirmation() const override { return true; }
+  bool needsConfirmation(size_t /*bytes*/) const override { return true; }
   void pull(const Chunk&, std::string_view, Done done) override {
     done(makeError<CancelledError>());
   }

@@ -89,11 +89,15 @@ testing::AssertionResult Plain::holds(char value) const {
   return testing::AssertionFailure() << "byte " << at << " is " << int{found[at]};
 }
 
-Completion startWrite(Pipe& pipe, const Tensors& tensors) {
+Message messageOf(const Tensors& tensors) {
   Message message;
   for (const auto& [buffer, length] : tensors) message.tensors.push_back({buffer, length});
+  return message;
+}
+
+Completion startWrite(Pipe& pipe, const Tensors& tensors) {
   const Completion written;
-  pipe.write(std::move(message), written);
+  pipe.write(messageOf(tensors), written);
   return written;
 }
 

@@ -61,8 +61,9 @@ struct Plain {
   std::shared_ptr<char> data;
 };
 
-// One call of the callback API for a message of such buffers.
 using Tensors = std::vector<std::pair<Buffer, size_t>>;
+Message messageOf(const Tensors& tensors);
+// One call of the callback API for a message of such buffers.
 Completion startWrite(Pipe& pipe, const Tensors& tensors);
 // Waits for the descriptor first.
 Completion startRead(Pipe& pipe, const Tensors& tensors);

@@ -1,12 +1,13 @@
 // What a sender does before the receiver has asked, on the guess that a message is like the last.
-#include <thread>
-
+// Only a thread that drives the engine guesses, so they send from callbacks and blocking calls.
+#include <tensorpipe/gpu/tuning.h>
 #include <tests/gpu/gpu.h>
 
 namespace tensorpipe::test {
 namespace {
 
-const Shape kPacked{.tensors = std::vector<size_t>(50, 4000)};
+constexpr size_t kPackedBytes = 200'000;
+const Shape kPacked{.tensors = std::vector<size_t>(50, kPackedBytes / 50)};
 
 uint64_t packedBytes(const Side& side) {
   return side.pipe->info().counters["gpu_packed_bytes"];
@@ -16,21 +17,44 @@ TEST(Gpu, AMessageLikeTheLastIsPackedBeforeItIsRead) {
   runSides(
       gpuPath("shm_ipc"),
       [](Side& side) {
-        side.write(kPacked, 0);
-        const uint64_t before = packedBytes(side);
-        const Parcel parcel = side.filled(kPacked, 1);
-        const Completion written = side.startWrite(parcel);
-        waitUntil("it is packed", [&] { return packedBytes(side) == 2 * before; });
+        const Parcel first = side.filled(kPacked, 0);
+        const Parcel second = side.filled(kPacked, 1);
+        const Completion written;
+        side.pipe->write(first.message(),
+                         [&](const Error&) { side.pipe->write(second.message(), written); });
+        waitUntil("both are packed", [&] { return packedBytes(side) == 2 * kPackedBytes; });
         EXPECT_FALSE(written.done());
         EXPECT_TRUE(mentions(side.pipe->info().toString(), "the peer to call read"));
         side.line.meet();
         REQUIRE_OK(written);
-        EXPECT_EQ(packedBytes(side), 2 * before);
+        EXPECT_EQ(packedBytes(side), 2 * kPackedBytes);
       },
       [](Side& side) {
         side.read(kPacked, 0);
         side.line.meet();
         side.read(kPacked, 1);
+      });
+}
+
+TEST(Gpu, AVeryLargeMessageIsPackedOnlyOnceItIsRead) {
+  constexpr size_t kBytes = tuning::kLargestGuessedPack + kMiB;
+  runSides(
+      gpuPath("shm_ipc"),
+      [&](Side& side) {
+        const Plain tensor(kBytes, 1, gpuMemory(Allocator::kStreamOrdered));
+        side.write(kPacked);
+        const Outcome sent =
+            side.pipe->send(messageOf({{app::wrap(tensor.data.get(), nullptr), kBytes}}), 50ms);
+        EXPECT_EQ(packedBytes(side), kPackedBytes);
+        side.line.meet();
+        REQUIRE_OK(sent.pending.wait(patience()));
+      },
+      [&](Side& side) {
+        const Plain tensor(kBytes, 0);
+        side.read(kPacked);
+        side.line.meet();
+        REQUIRE_OK(startRead(*side.pipe, {{app::wrap(tensor.data.get(), nullptr), kBytes}}));
+        EXPECT_TRUE(tensor.holds(1));
       });
 }
 
@@ -50,7 +74,8 @@ TEST(Gpu, AWrongGuessCostsNoByte) {
             const Plain& plain = plains.emplace_back(bytes, sends ? value(index) : 0, memory);
             tensors.emplace_back(memory.wrap(plain.data.get()), bytes);
           }
-          REQUIRE_OK(sends ? startWrite(*side.pipe, tensors) : startRead(*side.pipe, tensors));
+          REQUIRE_OK(sends ? side.pipe->send(messageOf(tensors), patience()).error
+                           : startRead(*side.pipe, tensors).wait());
           for (size_t index = 0; index < 2; index++) EXPECT_TRUE(plains[index].holds(value(index)));
         }
       };
@@ -72,16 +97,15 @@ TEST(Gpu, AGuessWaitsForTheStreamAndEndsWithThePipe) {
           REQUIRE_OK(startWrite(*side.pipe, tensors));
           Stall stall(stream);
           app::setOn(stream, tensor.data.get(), 2, kBytes);
-          const Completion written = startWrite(*side.pipe, tensors);
-          std::this_thread::sleep_for(20ms);
+          const Outcome sent = side.pipe->send(messageOf(tensors), 50ms);
           if (closes) {
             side.pipe->close();
-            EXPECT_ERROR(written, PipeClosedError);
+            EXPECT_ERROR(sent.pending.wait(patience()), PipeClosedError);
           }
           stall.release();
           side.line.meet();
           if (closes) return;
-          EXPECT_OK(written);
+          EXPECT_OK(sent.pending.wait(patience()));
         },
         [&](Side& side) {
           const Plain tensor(kBytes, 0);

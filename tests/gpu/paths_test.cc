@@ -188,6 +188,23 @@ TEST_P(GpuPath, ClosingDoesNotWaitForAStalledStream) {
   run(body(true), body(false));
 }
 
+TEST_P(GpuPath, ASmallWriteSucceedsThoughItsReaderClosesAtOnce) {
+  const Shape shape{.tensors = {100}};
+  runSides(
+      GetParam(), [&](Side& side) { side.write(shape); },
+      [&](Side& side) {
+        const Parcel parcel = side.blank(shape);
+        REQUIRE_OK(side.startReadDescriptor());
+        const Completion read;
+        side.pipe->read(parcel.allocation(), [&](const Error& error) {
+          side.pipe->close();
+          read(error);
+        });
+        REQUIRE_OK(read);
+        EXPECT_TRUE(parcel.isIntact());
+      });
+}
+
 TEST_P(GpuPath, EveryKindOfMemoryArrives) {
   const Shape shape{.tensors = {1, 70'001, 3 * kMiB + 5, 13, 4097, 0, 511, 9001}};
   std::vector kinds{Allocator::kPlain, Allocator::kStreamOrdered, Allocator::kPinned,

@@ -14,9 +14,9 @@ class DirectChannel final : public channel::Channel {
   }
 
   std::string refusal(const channel::Load& /*load*/) override { return fails() ? "not now" : ""; }
-  bool needsConfirmation() const override { return fabric_.confirms; }
+  bool needsConfirmation(size_t /*bytes*/) const override { return fabric_.confirms; }
 
-  size_t earlyBytes() const override { return fabric_.choices.oneIn(4) ? 0 : SIZE_MAX; }
+  bool gainsByGuessing() const override { return !fabric_.choices.oneIn(4); }
 
   channel::Pace pace(const Chunk& whole) override {
     return {1 + whole.length / (1 + fabric_.choices.size(4)), 1 + fabric_.choices.size(3)};

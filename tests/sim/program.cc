@@ -64,10 +64,13 @@ void Program::write() {
   const size_t number = written_.size();
   Written& sent = written_.emplace_back();
   sent.metadata = std::to_string(number) + std::string(choices_.size(9), '.');
-  sent.contents.resize(choices_.size(3));
-  sent.payloads = choices_.below(sent.contents.size() + 1);
+  // Both sides take short cuts for a message that has the shape of the last.
+  const Written* like = number > 0 && choices_.oneIn(2) ? &written_[number - 1] : nullptr;
+  sent.contents.resize(like ? like->contents.size() : choices_.size(3));
+  sent.payloads = like ? like->payloads : choices_.below(sent.contents.size() + 1);
   for (size_t i = 0; i < sent.contents.size(); i++) {
-    sent.contents[i] = pattern((number * 8 + i) * 0x1234567890abcdef, choices_.size(sizeBits_));
+    const size_t length = like ? like->contents[i].size() : choices_.size(sizeBits_);
+    sent.contents[i] = pattern((number * 8 + i) * 0x1234567890abcdef, length);
   }
 
   const auto buffers = lent_.insert(lent_.end(), sent.contents);

@@ -1,4 +1,4 @@
-set(sources wire_test.cc text_test.cc)
+set(sources queues_test.cc repeats_test.cc text_test.cc wire_test.cc)
 if(TP_ENABLE_SHM)
   list(APPEND sources ring_test.cc)
 endif()

@@ -45,15 +45,16 @@ TEST(Descriptors, NoPrefixDecodes) {
                          wire::Header::at(op.frame.data()).headLength());
   op.release();
 
+  const Limits limits;
   Descriptor descriptor;
-  wire::Layout layout;
   for (size_t length = 0; length < head.size(); length++) {
-    EXPECT_TRUE(wire::decodeDescriptor(head.substr(0, length), {}, descriptor, layout)
-                    .isOfType<ProtocolError>());
+    wire::DescriptorDecoder decoder(limits);
+    EXPECT_TRUE(decoder.decode(head.substr(0, length), descriptor).isOfType<ProtocolError>());
   }
-  ASSERT_FALSE(wire::decodeDescriptor(head, {}, descriptor, layout));
+  wire::DescriptorDecoder decoder(limits);
+  ASSERT_FALSE(decoder.decode(head, descriptor));
   EXPECT_EQ(descriptor.tensors.at(0).metadata, "held");
-  EXPECT_EQ(layout.bytes, 5003);
+  EXPECT_EQ(decoder.layout().bytes, 5003);
 }
 
 // Other releases must go on recognising these bytes.

@@ -2,6 +2,7 @@
 #include <map>
 
 #include <tensorpipe/channel/gpu/factory.h>
+#include <tensorpipe/channel/gpu/herald.h>
 #include <tensorpipe/channel/gpu/runtime_context.h>
 #include <tensorpipe/channel/gpu/staged_channel.h>
 #include <tensorpipe/gpu/exports.h>
@@ -85,8 +86,6 @@ class IpcChannel final : public StagedChannel {
     host.note(wire::encode<Identity>(os::perProcess<OwnIdentity>()));
   }
 
-  bool needsConfirmation() const override { return true; }
-
   Error onNote(std::string_view bytes) override {
     if (!peer_) return wire::decode(bytes, peer_.emplace()) ? Error() : malformed("note");
     Note note;
@@ -117,19 +116,13 @@ class IpcChannel final : public StagedChannel {
     return {.chunkBytes = pool().affordable(whole.place, sender())};
   }
 
-  size_t earlyBytes() const override {
-    return copiedLast_ ? tuning::kLargestEarlyCopy : std::numeric_limits<size_t>::max();
-  }
+  bool gainsByGuessing() const override { return true; }
+  void beforeGuess(const Chunk& whole) override { herald_.beforeExposing(whole); }
+  void guessWasRight(const Chunk& /*chunk*/) override { resumeGuess(); }
 
-  // Planning takes as long as the switch, so guess that this chunk is like the last.
-  void foresee(const Chunk& whole) override {
-    announced_ = !copiedLast_ && Waiter::isReady(whole);
-    if (announced_) announce(whole);
-  }
-
-  void expose(const Chunk& chunk, Exposed exposed) override {
-    if (fitsInLocator(chunk.length)) copiedLast_ = true;
-    StagedChannel::expose(chunk, std::move(exposed));
+  void abandon(const Chunk& chunk) override {
+    StagedChannel::abandon(chunk);
+    if (chunk.guessed) resumeGuess();
   }
 
   void pull(const Chunk& chunk, std::string_view locator, Done done) override {
@@ -154,7 +147,6 @@ class IpcChannel final : public StagedChannel {
     Exposed exposed;
     Locator locator;
     Chunk packed;
-    bool announced;
     Lease staging;
   };
   using OfferPtr = std::shared_ptr<Offer>;
@@ -180,16 +172,27 @@ class IpcChannel final : public StagedChannel {
     if (!byHandle && !byDescriptor) {
       return exposed(describe<RouteError>(pauses_[{device, Sharing::kHandle}].reason), {});
     }
-    if (!chunk.early) foresee(chunk);
+    if (!chunk.guessed) herald_.beforeExposing(chunk);
     Exports::Plan plan = exports_.plan(chunk, byHandle);
-    copiedLast_ = plan.packed.length > 0;
     Locator locator{runtime_.ipcVersion(), device, uuidOf(device), std::move(plan.named),
                     std::move(plan.runs)};
     const auto offer = std::make_shared<Offer>(
-        Offer{chunk, std::move(exposed), std::move(locator), std::move(plan.packed), announced_});
+        Offer{chunk, std::move(exposed), std::move(locator), std::move(plan.packed)});
     if (offer->packed.length == 0) return packAfterFence(offer);
     // Memory that is shared by descriptor can be freed without waiting for the device.
-    stage(offer, byDescriptor ? Sharing::kDescriptor : Sharing::kHandle);
+    const Sharing sharing = byDescriptor ? Sharing::kDescriptor : Sharing::kHandle;
+    if (offer->packed.length <= tuning::kLargestGuessedPack) return stage(offer, sharing);
+    onceRequested(chunk, [this, offer, sharing] { stage(offer, sharing); });
+  }
+
+  // It also runs if the chunk is abandoned instead.
+  void onceRequested(const Chunk& chunk, std::function<void()> step) {
+    if (!chunk.guessed || chunk.abandoned) return step();
+    pausedGuess_ = std::move(step);
+  }
+
+  void resumeGuess() {
+    if (pausedGuess_) std::exchange(pausedGuess_, nullptr)();
   }
 
   // Empty if the runtime cannot tell.
@@ -199,10 +202,11 @@ class IpcChannel final : public StagedChannel {
     return uuid;
   }
 
-  void announce(const Chunk& chunk) override {
-    // Few pieces that have been asked for are copied too soon for the peer to gain anything.
-    if (!chunk.early && chunk.pieces.size() <= tuning::kMostSingleCopies) return;
-    const int device = chunk.place.device;
+  void onDeviceWorkStarted(const Chunk& chunk, bool usesKernel) override {
+    herald_.onDeviceWorkStarted(chunk, usesKernel);
+  }
+
+  void announce(int device) {
     host().note(wire::encode(Note{.device = device, .text = uuidOf(device)}));
     host().hurry();
   }
@@ -227,12 +231,17 @@ class IpcChannel final : public StagedChannel {
 
   void packAfterFence(const OfferPtr& offer) {
     host().engine().service<Waiter>().afterFence(offer->chunk, [this, offer](const Error& error) {
-      if (!error && !offer->staging && !offer->announced) announce(offer->chunk);
+      if (!error && !offer->staging) onDeviceWorkStarted(offer->chunk, /*usesKernel=*/false);
       if (error || !offer->staging) return finish(*offer, error);
       packedBytes_ += offer->packed.length;
-      copier().gather(offer->packed, offer->staging->view,
-                      [this, offer](const Error& failure) { finish(*offer, failure); });
-      if (offer->staging) announce(offer->chunk);
+      copier().gather(offer->packed, offer->staging->view, [this, offer](const Error& failure) {
+        if (failure) return finish(*offer, failure);
+        // A descriptor at a peer that never reads would keep the memory beyond this side's end.
+        onceRequested(offer->chunk, [this, offer] {
+          finish(*offer, offer->chunk.abandoned ? makeError<CancelledError>() : Error());
+        });
+      });
+      if (offer->staging) onDeviceWorkStarted(offer->chunk, /*usesKernel=*/true);
     });
   }
 
@@ -350,9 +359,8 @@ class IpcChannel final : public StagedChannel {
   Exports exports_;
   std::map<std::pair<int, Sharing>, Pause> pauses_;
   size_t packedBytes_ = 0;
-  // Whether this side had to copy the last chunk, and has announced the next.
-  bool copiedLast_ = true;
-  bool announced_ = false;
+  Herald herald_{[this](int device) { announce(device); }};
+  std::function<void()> pausedGuess_;
 
   // As a receiver. For each pair of the peer's device and ours: why it cannot work, or nothing.
   Imports imports_;

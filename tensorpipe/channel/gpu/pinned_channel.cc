@@ -21,8 +21,6 @@ class PinnedChannel final : public StagedChannel {
         deviceType_(std::move(deviceType)),
         imports_(host.engine(), 4 * tuning::kHostChunksInFlight, std::nullopt) {}
 
-  bool needsConfirmation() const override { return true; }
-
   std::string refusal(const channel::Load& load) override {
     if (std::string reason = unlessFromOrTo(deviceType_, load); !reason.empty()) return reason;
     return host().connection().sharesMemory() ? "" : "it needs the shm transport";

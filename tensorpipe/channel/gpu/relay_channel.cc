@@ -84,7 +84,9 @@ class RelayChannel final : public StagedChannel {
         innerHost_(host),
         inner_(cpu.open(innerHost_)) {}
 
-  bool needsConfirmation() const override { return inner_->needsConfirmation(); }
+  bool needsConfirmation(size_t bytes) const override {
+    return !fitsInLocator(bytes) && inner_->needsConfirmation(bytes);
+  }
 
   std::string refusal(const channel::Load& load) override {
     if (std::string reason = unlessFromOrTo(deviceType_, load); !reason.empty()) return reason;

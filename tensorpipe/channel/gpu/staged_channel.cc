@@ -16,7 +16,7 @@ StagedChannel::~StagedChannel() {
   if (pool_ != nullptr) pool_->forget(sender());
 }
 
-bool StagedChannel::fitsInLocator(size_t bytes) const {
+bool StagedChannel::fitsInLocator(size_t bytes) {
   return bytes <= tuning::kLocatorLoadBytes;
 }
 
@@ -100,7 +100,7 @@ void StagedChannel::stageOnHost(const Chunk& chunk, Staging::Kind kind, const vo
         };
         if (chunk.place.accelerator != nullptr) {
           copier().gather(chunk, staging.view, std::move(copied));
-          return announce(chunk);
+          return onDeviceWorkStarted(chunk, chunk.pieces.size() > tuning::kMostSingleCopies);
         }
         copyOnHost(chunk, staging.host, /*intoRun=*/true, std::move(copied));
       });

@@ -16,18 +16,20 @@ class StagedChannel : public channel::Channel {
   explicit StagedChannel(channel::Host& host) : host_(host) {}
   ~StagedChannel() override;
 
-  void expose(const Chunk& chunk, Exposed exposed) override;
+  void expose(const Chunk& chunk, Exposed exposed) final;
   void withdraw(const Chunk& chunk, std::function<void()> done) final;
   void pull(const Chunk& chunk, std::string_view locator, Done done) override;
   void abandon(const Chunk& chunk) override;
-  bool fitsInLocator(size_t bytes) const final;
+  bool needsConfirmation(size_t bytes) const override { return !fitsInLocator(bytes); }
 
  protected:
+  static bool fitsInLocator(size_t bytes);
+
   virtual void exposeLarge(const Chunk& chunk, Exposed exposed) = 0;
   virtual void withdrawLarge(const Chunk& chunk, std::function<void()> done);
   virtual void pullLarge(const Chunk& chunk, std::string_view locator, Done done) = 0;
   // The chunk's device has been given all the work that exposing it takes.
-  virtual void announce(const Chunk& /*chunk*/) {}
+  virtual void onDeviceWorkStarted(const Chunk& /*chunk*/, bool /*usesKernel*/) {}
 
   // Copies a chunk into a staging buffer in host memory, after its fence.
   void stageOnHost(const Chunk& chunk, Staging::Kind kind, const void* user,

@@ -28,7 +28,7 @@ class SharedChannel final : public Channel {
   void collect(const Chunk& chunk, const Claim& claim, const Done& done) override;
   void abandon(const Chunk& chunk) override { pulls_.abandon(chunk); }
   Error onNote(std::string_view bytes) override;
-  bool needsConfirmation() const override { return true; }
+  bool needsConfirmation(size_t /*bytes*/) const override { return true; }
   void report(PipeInfo& info) const override;
 
  private:

@@ -81,7 +81,7 @@ Error Doorbell::connect(const std::string& name) {
   return makeError<SystemError>("connect to shm://" + printable(name), code);
 }
 
-TP_OUT_OF_LINE void Doorbell::ring() const {
+TP_RARE void Doorbell::ring() const {
   // If the socket is full, the peer is being woken already. A peer that cannot be woken would hang.
   if (send(socket_.get(), &kRing, 1, MSG_NOSIGNAL) < 0 && errno != EAGAIN) {
     shutdown(socket_.get(), SHUT_RDWR);

@@ -29,7 +29,7 @@ class ShmConnection final : public Connection {
   }
 
   TP_HOT size_t write(Pieces pieces) override {
-    if (!attached_ || writeError_) return 0;
+    if (TP_UNLIKELY(!attached_ || writeError_)) return 0;
     const size_t count = writer_.write(pieces);
     if (count > 0 && writer_.takeSleeper()) doorbell_.ring();
     if (writer_.corrupted()) fail(corruption());
@@ -37,19 +37,19 @@ class ShmConnection final : public Connection {
   }
 
   TP_HOT size_t read(Pieces pieces, bool bulk) override {
-    if (!attached_ || readError_) return 0;
+    if (TP_UNLIKELY(!attached_ || readError_)) return 0;
     if (!reader_.readable()) {
       if (doorbell_.peerGone()) readError_ = makeError<EOFError>();
       return 0;
     }
     const size_t count = reader_.read(pieces, bulk);
     if (reader_.takeSleeper()) doorbell_.ring();
-    if (count == 0 && reader_.corrupted()) fail(corruption());
+    if (TP_UNLIKELY(count == 0) && reader_.corrupted()) fail(corruption());
     return count;
   }
 
   bool mayHaveInput() const override {
-    return !attached_ || reader_.readable() || doorbell_.peerGone() || readError_;
+    return TP_UNLIKELY(!attached_ || doorbell_.peerGone() || readError_) || reader_.readable();
   }
 
   // Reading ahead saves no system call here, and would wait for lines that are on their way.
@@ -135,7 +135,7 @@ class ShmConnection final : public Connection {
     });
   }
 
-  TP_OUT_OF_LINE void fail(const Error& error) {
+  TP_RARE void fail(const Error& error) {
     readError_ = writeError_ = error;
     watcher_.close();
     activateUser();

@@ -6,6 +6,7 @@
 
 #include <tensorpipe/common/inlining.h>
 #include <tensorpipe/os/streaming_copy.h>
+#include <tensorpipe/transport/shm/ring_copy.h>
 
 namespace tensorpipe::transport::shm {
 
@@ -14,37 +15,39 @@ namespace {
 using tuning::kRingBytes;
 using tuning::kRingCells;
 
-constexpr size_t kPrefetchBytes = 2 * tuning::kKiB;
-constexpr size_t kClaimedBytes = 8 * tuning::kKiB;
+// Of a step that ends a write, and of any other.
+constexpr size_t kPrefetchOfShortStep = 4 * tuning::kKiB;
+constexpr size_t kPrefetchOfLongStep = 2 * tuning::kKiB;
 
 // What a step takes of the data area. It never wraps around.
 size_t dataOf(size_t length) {
-  return length <= Ring::kCellBytes ? 0
-                                    : (length - Ring::kCellBytes + kCacheLine - 1) & -kCacheLine;
+  return (length + kCacheLine - 1 - Ring::kCellBytes) & -kCacheLine;
+}
+
+// A compiler that sees how short the copy is expands it into a loop that is slower than the call.
+TP_OUT_OF_LINE void copyIntoCell(char* target, const void* source, size_t bytes) {
+  std::memcpy(target, source, bytes);
 }
 
 bool takeFlag(std::atomic<uint32_t>& flag) {
   fence();
-  return flag.load(std::memory_order_relaxed) != 0 && flag.exchange(0) != 0;
+  return TP_UNLIKELY(flag.load(std::memory_order_relaxed) != 0) && flag.exchange(0) != 0;
 }
 
 }  // namespace
 
 size_t RingWriter::write(Pieces pieces) {
-  const size_t length = pieces.size() == 1 ? pieces.front().iov_len : 0;
-  if (length == 0 || length > Ring::kCellBytes || cells_ - cellsRead_ == kRingCells) {
+  const size_t length = TP_LIKELY(pieces.size() == 1) ? pieces.front().iov_len : 0;
+  if (TP_UNLIKELY(length == 0 || length > Ring::kCellBytes || cells_ - cellsRead_ == kRingCells)) {
     return writeSteps(pieces);
   }
-  CellBytes bytes{};
-  std::memcpy(bytes.data(), pieces.front().iov_base, length);
-  publish(bytes, length);
+  copyIntoCell(nextCell(), pieces.front().iov_base, length);
+  publish(length);
   return length;
 }
 
-// The reader polls the cell's line, so it is written last and in one go.
-void RingWriter::publish(const CellBytes& first, size_t length) {
+void RingWriter::publish(size_t length) {
   Ring::Cell& cell = ring_->cells[cells_++ % kRingCells];
-  cell.bytes = first;
   cell.stamp.store(static_cast<uint32_t>(cells_) | length << 32, std::memory_order_release);
 }
 
@@ -61,16 +64,18 @@ TP_HOT size_t RingWriter::writeSteps(Pieces pieces) {
       if (!refresh() || full()) break;
       length = std::min(length, Ring::kCellBytes + kRingBytes - (data_ - dataRead_));
     }
-    CellBytes first{};
-    const size_t inCell = source.drain(first.data(), std::min(length, first.size()));
+    Cursor first = source;
+    const size_t inCell = source.skip(std::min(length, Ring::kCellBytes));
     if (length > inCell) copier_.copy(source, &ring_->data[start], length - inCell);
-    publish(first, length);
+    // The reader polls the cell's line, so it is written last.
+    char* cell = nextCell();
+    first.walk(inCell, [&](const char* data, size_t count) {
+      copyIntoCell(std::exchange(cell, cell + count), data, count);
+    });
+    publish(length);
     data_ += dataOf(length);
     left -= length;
   }
-  // The next write is likely to be as long, and need not wait to take these lines from the reader.
-  const size_t ahead = std::min({dataOf(total), kClaimedBytes, kRingBytes - data_ % kRingBytes});
-  if (left == 0) copier_.claim(&ring_->data[data_ % kRingBytes], ahead);
   return total - left;
 }
 
@@ -106,10 +111,10 @@ void RingWriter::release() {
 }
 
 size_t RingReader::read(Pieces pieces, bool bulk) {
-  if (offset_ > 0 || pieces.size() != 1 || pieces.front().iov_len < Ring::kCellBytes) {
+  if (TP_UNLIKELY(offset_ > 0 || pieces.size() != 1 || pieces.front().iov_len < Ring::kCellBytes)) {
     return readSteps(pieces, bulk);
   }
-  if (length_ == 0 && !beginStep()) return 0;
+  if (TP_LIKELY(length_ == 0) && !beginStep()) return 0;
   if (length_ > Ring::kCellBytes) return readSteps(pieces, bulk);
   // A copy of a fixed length needs no call.
   std::memcpy(pieces.front().iov_base, cell().bytes.data(), Ring::kCellBytes);
@@ -128,7 +133,7 @@ TP_HOT size_t RingReader::readSteps(Pieces pieces, bool bulk) {
     } else {
       const char* source = &ring_->data[data_ % kRingBytes + offset_ - Ring::kCellBytes];
       count = target.walk(length_ - offset_, [&](char* data, size_t length) {
-        bulk ? os::copyStreaming(data, source, length) : void(std::memcpy(data, source, length));
+        bulk ? os::copyStreaming(data, source, length) : copyRun(data, source, length);
         source += length;
       });
     }
@@ -145,15 +150,18 @@ TP_HOT size_t RingReader::readSteps(Pieces pieces, bool bulk) {
 
 bool RingReader::beginStep() {
   const uint64_t stamp = cell().stamp.load(std::memory_order_acquire);
-  if (static_cast<uint32_t>(stamp) != nextNumber() || corrupted_) return false;
+  if (TP_UNLIKELY(static_cast<uint32_t>(stamp) != nextNumber() || corrupted_)) return false;
   const size_t length = stamp >> 32;
   corrupted_ = length == 0 || dataOf(length) > kRingBytes - data_ % kRingBytes;
   if (corrupted_) return false;
   length_ = length;
   // These lines arrive while the descriptor in the cell is being handled.
-  const size_t early = std::min(dataOf(length), kPrefetchBytes);
-  for (size_t at = 0; at < early; at += kCacheLine)
-    __builtin_prefetch(&ring_->data[data_ % kRingBytes + at]);
+  const size_t early = length < tuning::kSmallestRingStep
+                           ? std::min(dataOf(length), kPrefetchOfShortStep)
+                           : kPrefetchOfLongStep;
+  const char* const lines = &ring_->data[data_ % kRingBytes];
+#pragma GCC unroll 4
+  for (size_t at = 0; at < early; at += kCacheLine) __builtin_prefetch(lines + at);
   return true;
 }
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include <tensorpipe/common/inlining.h>
 #include <tensorpipe/common/pieces.h>
 #include <tensorpipe/common/tuning.h>
 #include <tensorpipe/transport/shm/step_copier.h>
@@ -58,10 +59,9 @@ class RingWriter {
   void release();
 
  private:
-  using CellBytes = std::array<char, Ring::kCellBytes>;
-
+  char* nextCell() const { return ring_->cells[cells_ % tuning::kRingCells].bytes.data(); }
   size_t writeSteps(Pieces pieces);
-  void publish(const CellBytes& first, size_t length);
+  void publish(size_t length);
   bool refresh();
   bool full() const;
 
@@ -81,7 +81,7 @@ class RingReader {
   void attach(Ring& ring) { ring_ = &ring; }
 
   bool readable() const {
-    return offset_ < length_ ||
+    return TP_UNLIKELY(offset_ < length_) ||
            static_cast<uint32_t>(cell().stamp.load(std::memory_order_acquire)) == nextNumber();
   }
 

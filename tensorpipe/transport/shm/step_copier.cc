@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -9,6 +10,7 @@
 
 #include <tensorpipe/common/inlining.h>
 #include <tensorpipe/transport/shm/ring.h>
+#include <tensorpipe/transport/shm/ring_copy.h>
 
 namespace tensorpipe::transport::shm {
 
@@ -20,6 +22,9 @@ constexpr unsigned kStepsPerTiming = 16;
 constexpr unsigned kStepsPerTrial = 64;
 // The reader's side of streaming is not timed, and is the slower one where the two are close.
 constexpr float kStreamingHandicap = 1.4F;
+// A short step's time is mostly the wait for its stores to land, which delays the reader no
+// further.
+constexpr float kShortStreamingHandicap = 0.8F;
 
 #ifdef __SSE2__
 // NOLINTBEGIN(portability-simd-intrinsics): nothing portable makes these stores.
@@ -68,7 +73,10 @@ void stream(Cursor& source, char* target, size_t bytes) {
 
 TP_OUT_OF_LINE void StepCopier::copy(Cursor& source, char* target, size_t bytes) {
   const auto copyBy = [&](bool streaming) {
-    streaming ? stream(source, target, bytes) : void(source.drain(target, bytes));
+    if (streaming) return stream(source, target, bytes);
+    source.walk(bytes, [&](const char* data, size_t length) {
+      copyRun(std::exchange(target, target + length), data, length);
+    });
   };
   if (bytes < kSmallestStreamedStep) return copyBy(false);
   if (++steps_ % kStepsPerTiming != 0) return copyBy(streams_);
@@ -82,19 +90,9 @@ TP_OUT_OF_LINE void StepCopier::copy(Cursor& source, char* target, size_t bytes)
   // A page fault or an interrupt makes one sample slow, never fast.
   float& cost = cost_[streaming ? 1 : 0];
   cost = cost == 0 || sample < cost / 2 ? sample : (cost + std::min(sample, 2 * cost)) / 2;
-  streams_ = cost_[1] > 0 && cost_[1] * kStreamingHandicap < cost_[0];
-}
-
-void StepCopier::claim(char* target, size_t bytes) const {
-  if (streams_ && bytes >= kSmallestStreamedStep) return;
-  for (size_t at = 0; at < bytes; at += kCacheLine) {
-#ifdef __x86_64__
-    // The builtin fetches only for reading, unless the whole build is for newer processors.
-    asm volatile("prefetchw %0" : : "m"(target[at]));
-#else
-    __builtin_prefetch(target + at, /*for writing*/ 1);
-#endif
-  }
+  const float handicap =
+      bytes < tuning::kSmallestRingStep ? kShortStreamingHandicap : kStreamingHandicap;
+  streams_ = cost_[1] > 0 && cost_[1] * handicap < cost_[0];
 }
 
 void fence() {

@@ -15,8 +15,6 @@ class StepCopier {
  public:
   // `target` is on a cache line, and may be written up to the end of its last one.
   void copy(Cursor& source, char* target, size_t bytes);
-  // Starts to fetch the lines that the next copy will write.
-  void claim(char* target, size_t bytes) const;
 
  private:
   unsigned steps_ = 0;
