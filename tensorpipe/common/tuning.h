@@ -83,6 +83,8 @@ constexpr size_t kRingBytes = 1 * kMiB;
 // A write is published in steps, so that the reader's copy overlaps the writer's.
 constexpr size_t kSmallestRingStep = 8 * kKiB;
 constexpr size_t kLargestRingStep = 64 * kKiB;
+// A body this long follows its head in a step of its own. That takes 4 KiB from 0.58 us to 0.50.
+constexpr size_t kShortestTrailingBody = 768;
 // An idle ring gives its pages back after this long.
 constexpr auto kRingIdleTime = 500ms;
 

@@ -15,9 +15,7 @@ namespace {
 using tuning::kRingBytes;
 using tuning::kRingCells;
 
-// Of a step that ends a write, and of any other.
-constexpr size_t kPrefetchOfShortStep = 4 * tuning::kKiB;
-constexpr size_t kPrefetchOfLongStep = 2 * tuning::kKiB;
+constexpr size_t kPrefetchBytes = 2 * tuning::kKiB;
 
 // What a step takes of the data area. It never wraps around.
 size_t dataOf(size_t length) {
@@ -37,13 +35,17 @@ bool takeFlag(std::atomic<uint32_t>& flag) {
 }  // namespace
 
 size_t RingWriter::write(Pieces pieces) {
-  const size_t length = TP_LIKELY(pieces.size() == 1) ? pieces.front().iov_len : 0;
-  if (TP_UNLIKELY(length == 0 || length > Ring::kCellBytes || cells_ - cellsRead_ == kRingCells)) {
+  const size_t first = TP_LIKELY(!pieces.empty()) ? pieces.front().iov_len : 0;
+  // A frame's head goes ahead of a long body, so that the reader handles it during the copy.
+  const bool alone = pieces.size() == 1 ||
+                     (pieces.size() == 2 && pieces[1].iov_len >= tuning::kShortestTrailingBody);
+  if (TP_UNLIKELY(!alone || first == 0 || first > Ring::kCellBytes ||
+                  cells_ - cellsRead_ == kRingCells)) {
     return writeSteps(pieces);
   }
-  copyIntoCell(nextCell(), pieces.front().iov_base, length);
-  publish(length);
-  return length;
+  copyIntoCell(nextCell(), pieces.front().iov_base, first);
+  publish(first);
+  return TP_LIKELY(pieces.size() == 1) ? first : first + writeSteps(pieces.subspan(1));
 }
 
 void RingWriter::publish(size_t length) {
@@ -156,9 +158,7 @@ bool RingReader::beginStep() {
   if (corrupted_) return false;
   length_ = length;
   // These lines arrive while the descriptor in the cell is being handled.
-  const size_t early = length < tuning::kSmallestRingStep
-                           ? std::min(dataOf(length), kPrefetchOfShortStep)
-                           : kPrefetchOfLongStep;
+  const size_t early = std::min(dataOf(length), kPrefetchBytes);
   const char* const lines = &ring_->data[data_ % kRingBytes];
 #pragma GCC unroll 4
   for (size_t at = 0; at < early; at += kCacheLine) __builtin_prefetch(lines + at);
