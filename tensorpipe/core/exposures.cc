@@ -10,11 +10,13 @@ Error badRequest() {
 
 }  // namespace
 
+bool Exposures::canGuess(const Op& op) const {
+  const auto first = std::ranges::find(op.items, habit_.place, &Item::place);
+  return habit_.route && idle() && first != op.items.end() && !first->claimed;
+}
+
 TP_OUT_OF_LINE bool Exposures::prepareGuess(const Op& op) {
-  if (!habit_.route || !idle() ||
-      std::ranges::find(op.items, habit_.place, &Item::place) == op.items.end()) {
-    return false;
-  }
+  if (!canGuess(op)) return false;
   Chunk whole = op.chunkIn(habit_.place);
   whole.guessed = true;
   habit_.route->channel->beforeGuess(whole);
@@ -22,6 +24,7 @@ TP_OUT_OF_LINE bool Exposures::prepareGuess(const Op& op) {
 }
 
 TP_OUT_OF_LINE void Exposures::guess(Op& op) {
+  if (!canGuess(op)) return;
   std::vector<uint32_t> runs;
   uint32_t index = 0;
   for (const Item& item : op.items) {

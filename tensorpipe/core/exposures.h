@@ -15,7 +15,7 @@ class Exposures {
   explicit Exposures(Link& link) : link_(link) {}
 
   // For a write with held buffers, when no earlier one has any. Just before its frame leaves:
-  // whether the load that the peer will request can be guessed. If so, just after: starts it.
+  // whether the load that the peer will request can be guessed. If so, afterwards: starts it.
   bool prepareGuess(const Op& op);
   void guess(Op& op);
 
@@ -69,6 +69,7 @@ class Exposures {
 
   static Error claim(Op& op, const std::vector<uint32_t>& runs);
   static Chunk gather(const Op& op, const std::vector<uint32_t>& runs);
+  bool canGuess(const Op& op) const;
   bool adoptGuess(const wire::Request& request, const Op& op, const Route& route);
   Load& add(uint64_t id, Op& op, Route& route, std::vector<uint32_t> runs, bool targetOnHost);
   void learnHabit(const Load& load);

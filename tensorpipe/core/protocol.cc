@@ -45,15 +45,21 @@ TP_RARE void Protocol::submitOther(Op& op) {
 
 TP_HOT void Protocol::submitWrite(Op& op, bool polled) {
   const bool lone = TP_LIKELY(writesSinceFlush_++ == 0 && !batching_ && link_.open);
-  // A guess may have to allocate on a device, which a call that only visits must not wait for.
-  const bool guessable = TP_UNLIKELY(op.heldLeft > 0) && lone && polled && !outbox_.awaitsPeer() &&
-                         exposures_.prepareGuess(op);
+  const bool guessable =
+      TP_UNLIKELY(op.heldLeft > 0) && lone && !outbox_.awaitsPeer() && exposures_.prepareGuess(op);
   if (!lone || !outbox_.sendAtOnce(op, *stream_)) {
     outbox_.add(op);
   } else if (guessable) {
-    exposures_.guess(op);
+    toGuess_ = op.sequence;
+    // A guess may have to allocate on a device, which a call that only visits must not wait for.
+    if (polled) guess();
   }
   link_.surroundings.requestFlush();
+}
+
+TP_OUT_OF_LINE void Protocol::guess() {
+  Op* op = outbox_.sent(*std::exchange(toGuess_, std::nullopt));
+  if (op && link_.open) exposures_.guess(*op);
 }
 
 TP_HOT void Protocol::submitRead(Op& op, bool polled) {
@@ -87,6 +93,7 @@ TP_RARE void Protocol::finishWith(Op& op, const Error& error) {
 
 bool Protocol::poll(size_t budget) {
   if (!stream_) return false;
+  if (TP_UNLIKELY(toGuess_)) guess();
   const bool hasOutput = TP_UNLIKELY(!link_.writer.empty() || outbox_.awaitsDelivery());
   const bool hasWork = hasOutput || TP_UNLIKELY(reader_->hasBuffered()) || stream_->mayHaveInput();
   if (hasWork && exchangeBytes(budget, hasOutput)) return true;

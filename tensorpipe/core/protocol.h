@@ -66,6 +66,7 @@ class Protocol {
   void endInput(const Error& error);
 
   void submitWrite(Op& op, bool polled);
+  void guess();
   void submitRead(Op& op, bool polled);
   void submitOther(Op& op);
   bool exchangeBytes(size_t budget, bool hasOutput);
@@ -90,6 +91,8 @@ class Protocol {
   bool bodyIsData_ = false;
   // The owner wanted to rest, and no read has come since.
   bool draining_ = false;
+  // The message whose load the next poll is to guess.
+  std::optional<uint64_t> toGuess_;
   // The last read was a readDescriptor, and no poll has been idle since.
   bool mayPrepare_ = false;
   uint64_t steps_ = 0;

@@ -1,5 +1,5 @@
 // What a sender does before the receiver has asked, on the guess that a message is like the last.
-// Only a thread that drives the engine guesses, so they send from callbacks and blocking calls.
+// The guess is made at once only in a callback or a blocking call, so the tests send from those.
 #include <tensorpipe/gpu/tuning.h>
 #include <tests/gpu/gpu.h>
 
