@@ -10,12 +10,23 @@
 namespace tensorpipe::os {
 
 void copyStreaming(char* target, const char* source, size_t bytes) {
+  startStreaming(target, source, bytes);
+  finishStreaming();
+}
+
+void finishStreaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+void startStreaming(char* target, const char* source, size_t bytes) {
   size_t at = 0;
 #ifdef __SSE2__
   constexpr size_t kLine = 64;
   // The processor's own prefetcher stops at the end of a page.
   constexpr size_t kPage = 4096;
-  if (bytes >= kPage) {
+  if (bytes >= kPage / 4) {
     at = -reinterpret_cast<uintptr_t>(target) % kLine;
     std::memcpy(target, source, at);
     // NOLINTBEGIN(portability-simd-intrinsics): nothing portable makes these stores.
@@ -26,7 +37,6 @@ void copyStreaming(char* target, const char* source, size_t bytes) {
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; i++) _mm_stream_si128(to + i, _mm_loadu_si128(from + i));
     }
-    _mm_sfence();
     // NOLINTEND(portability-simd-intrinsics)
   }
 #endif

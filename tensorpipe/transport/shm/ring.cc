@@ -135,7 +135,7 @@ TP_HOT size_t RingReader::readSteps(Pieces pieces, bool bulk) {
     } else {
       const char* source = &ring_->data[data_ % kRingBytes + offset_ - Ring::kCellBytes];
       count = target.walk(length_ - offset_, [&](char* data, size_t length) {
-        bulk ? os::copyStreaming(data, source, length) : copyRun(data, source, length);
+        bulk ? os::startStreaming(data, source, length) : copyRun(data, source, length);
         source += length;
       });
     }
@@ -147,6 +147,7 @@ TP_HOT size_t RingReader::readSteps(Pieces pieces, bool bulk) {
     // A short step ends a write. Looking further would wait for a line that is seldom ready.
     if (wasShort) break;
   }
+  if (bulk) os::finishStreaming();
   return total;
 }
 
