@@ -7,6 +7,15 @@
 #include <tensorpipe/loop/engine.h>
 
 namespace tensorpipe::gpu {
+namespace {
+
+size_t bytesOf(const std::vector<Copy>& copies) {
+  size_t bytes = 0;
+  for (const Copy& copy : copies) bytes += copy.length;
+  return bytes;
+}
+
+}  // namespace
 
 TP_HOT std::vector<Copy> pairUp(Pieces targets, Pieces sources) {
   std::vector<Copy> copies;
@@ -25,7 +34,7 @@ TP_HOT std::vector<Copy> pairUp(Pieces targets, Pieces sources) {
 }
 
 void Copier::copy(const Place& place, std::vector<Copy> copies, Done done) {
-  add(place, {std::move(copies), std::move(done), /*mayBatch=*/true});
+  add(place, {std::move(copies), std::move(done), /*mayBatch=*/true, /*mayJoin=*/true});
 }
 
 void Copier::copyAcross(const Place& place, std::vector<Copy> copies, Done done) {
@@ -34,12 +43,12 @@ void Copier::copyAcross(const Place& place, std::vector<Copy> copies, Done done)
 
 void Copier::gather(const Chunk& source, char* run, Done done) {
   const iovec whole = pieceOf(run, source.length);
-  copy(source.place, pairUp({&whole, 1}, source.pieces), std::move(done));
+  add(source.place, {pairUp({&whole, 1}, source.pieces), std::move(done), /*mayBatch=*/true});
 }
 
 void Copier::scatter(const Chunk& target, const char* run, Done done) {
   const iovec whole = pieceOf(run, target.length);
-  copy(target.place, pairUp(target.pieces, {&whole, 1}), std::move(done));
+  add(target.place, {pairUp(target.pieces, {&whole, 1}), std::move(done), /*mayBatch=*/true});
 }
 
 void Copier::wake(const Place& place) {
@@ -56,6 +65,26 @@ void Copier::add(const Place& place, Job job) {
   auto shared = std::make_shared<Job>(std::move(job));
   if (line.running == tuning::kQueuesPerDevice) return line.waiting.push(std::move(shared));
   start(line, shared);
+}
+
+// Short jobs that have queued up go together, in one launch.
+std::shared_ptr<Copier::Job> Copier::takeWaiting(Line& line) {
+  std::shared_ptr<Job> first = line.waiting.pop();
+  std::vector<Done> others;
+  for (size_t bytes = bytesOf(first->copies); first->mayJoin && !line.waiting.empty();) {
+    Job& next = *line.waiting.front();
+    bytes += bytesOf(next.copies);
+    if (!next.mayJoin || bytes > tuning::kLargestJointCopy) break;
+    first->copies.insert(first->copies.end(), next.copies.begin(), next.copies.end());
+    others.push_back(std::move(next.done));
+    line.waiting.pop();
+  }
+  if (others.empty()) return first;
+  others.insert(others.begin(), std::move(first->done));
+  first->done = [all = std::move(others)](const Error& error) mutable {
+    for (Done& done : all) std::exchange(done, nullptr)(error);
+  };
+  return first;
 }
 
 void Copier::start(Line& line, const std::shared_ptr<Job>& job) {
@@ -86,7 +115,7 @@ void Copier::advance(Line& line, const std::shared_ptr<Job>& job) {
 void Copier::finish(Line& line, Job& job, const Error& error) {
   job.queue.reset();
   line.running--;
-  if (!line.waiting.empty()) start(line, line.waiting.pop());
+  if (!line.waiting.empty()) start(line, takeWaiting(line));
   std::exchange(job.done, nullptr)(error);
 }
 

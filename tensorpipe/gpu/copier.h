@@ -35,6 +35,8 @@ class Copier {
     std::vector<Copy> copies;
     Done done;
     bool mayBatch;
+    // Not for the steps of a pipeline, each of which should end as soon as it can.
+    bool mayJoin = false;
     size_t started = 0;
     std::shared_ptr<Queue> queue;
   };
@@ -47,6 +49,7 @@ class Copier {
 
   Line& lineOf(const Place& place);
   void add(const Place& place, Job job);
+  static std::shared_ptr<Job> takeWaiting(Line& line);
   void start(Line& line, const std::shared_ptr<Job>& job);
   void advance(Line& line, const std::shared_ptr<Job>& job);
   void finish(Line& line, Job& job, const Error& error);

@@ -19,6 +19,10 @@ constexpr size_t kLongestCopy = 1024 * kMiB;
 constexpr unsigned kSpreadEntries = 1U << 18;
 constexpr unsigned kWidestSpreadShift = 6;
 constexpr size_t kQueuesPerDevice = 4;
+// Waiting copies are joined up to this size, and this much of a pipe's short messages is on offer
+// at once, so that a stream of them switches a shared GPU less often.
+constexpr size_t kLargestJointCopy = 256 * kMiB;
+constexpr size_t kMostJointMessages = 64;
 // How long the first batch waits to see that the device is not stalled.
 constexpr auto kIdleDeviceWait = 1ms;
 // A fence that passes this soon had no real work before it. It takes 10 us behind a tiny copy.

@@ -162,6 +162,36 @@ TEST(FakeGpu, MemoryThatIsSentAgainIsMappedOnceAndLetGoByItself) {
            }));
 }
 
+TEST(FakeGpu, MessagesThatAreReadyTogetherShareALaunch) {
+  constexpr size_t kBytes = 100 * kKiB;
+  const auto moveAll = [&](Side& side, void* stream, const auto& start) {
+    std::vector<Plain> plains;
+    std::vector<Completion> moves;
+    for (char value = 1; value <= 40; value++) {
+      const Plain& plain = plains.emplace_back(kBytes, stream ? 0 : value);
+      moves.push_back(start(*side.pipe, Tensors{{app::wrap(plain.data.get(), stream), kBytes}}));
+    }
+    return std::pair(plains, moves);
+  };
+  const auto expectAll = [](const auto& all) {
+    for (const Completion& moved : all.second) EXPECT_OK(moved);
+    char value = 0;
+    for (const Plain& plain : all.first) EXPECT_TRUE(plain.holds(++value));
+  };
+  runSides(
+      gpuPath("shm_ipc"), [&](Side& side) { expectAll(moveAll(side, nullptr, startWrite)); },
+      [&](Side& side) {
+        void* stream = app::makeStream();
+        Stall stall(stream);
+        const auto all = moveAll(side, stream, startRead);
+        waitUntil("all are offered",
+                  [&] { return side.pipe->info().counters["gpu_mappings"] == 40; });
+        stall.release();
+        expectAll(all);
+        EXPECT_GE(counters().launches, 1U);
+      });
+}
+
 TEST(FakeGpu, OnlyAGpuThatBothSidesUseIsWokenAhead) {
   for (const int target : {0, 1}) {
     runSides(

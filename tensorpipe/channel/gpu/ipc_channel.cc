@@ -112,7 +112,10 @@ class IpcChannel final : public StagedChannel {
   }
 
   channel::Pace pace(const Chunk& whole) override {
-    if (whole.length <= tuning::kSmallestDeviceChunk) return {};
+    if (whole.length <= tuning::kSmallestDeviceChunk) {
+      return {.window =
+                  std::min(tuning::kLargestJointCopy / whole.length, tuning::kMostJointMessages)};
+    }
     return {.chunkBytes = pool().affordable(whole.place, sender())};
   }
 
