@@ -181,6 +181,7 @@ TEST(FakeGpu, MessagesThatAreReadyTogetherShareALaunch) {
   runSides(
       gpuPath("shm_ipc"), [&](Side& side) { expectAll(moveAll(side, nullptr, startWrite)); },
       [&](Side& side) {
+        waitUntil("the kernel may be used", [] { return fakeRuntime().readyForBatches(0); });
         void* stream = app::makeStream();
         Stall stall(stream);
         const auto all = moveAll(side, stream, startRead);
