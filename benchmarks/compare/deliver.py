@@ -52,9 +52,11 @@ class Side:
             for _ in range(self.count)
         ]
         times: list[float] = []
+        # One list, or the caller's loop variable would free the last round's tensors while timed.
+        fresh: list[torch.Tensor] = []
         start = time.perf_counter()
         while len(times) < 9 or time.perf_counter() - start < self.seconds:
-            fresh = [tensor + len(times) % 50 for tensor in base]
+            fresh[:] = [tensor + len(times) % 50 for tensor in base]
             if len(times) < CHECKED_ROUNDS:
                 fresh[-1][-1] = 0
             # On a GPU this also waits until the tensors are written, which is not to be timed.
